@@ -1,0 +1,99 @@
+"""The plan in DISTTRAIN_PLAN (docs/protocol.md), read alike by the supervisor and by the training process."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+VARIABLE = "DISTTRAIN_PLAN"
+FORMAT = 1
+
+
+class PlanError(ValueError):
+    """The plan or TF_CONFIG cannot be used. The message is for the user."""
+
+
+class Plan(NamedTuple):
+    strategy: str | None = None
+    replica: str | None = None
+    listen: str | None = None
+    final_file: str | None = None
+    tuning: str = "auto"
+    cpus: float | None = None
+    batch_size: int | None = None
+    devices: int = 1
+    exchange: dict[str, Any] | None = None
+    tf_config: dict[str, Any] | None = None
+    horovod: dict[str, Any] | None = None
+
+    @property
+    def processes(self) -> int:
+        """How many copies of the command this replica runs."""
+        return int(self.horovod.get("processes", 1)) if self.horovod else 1
+
+    def to_json(self) -> str:
+        values = {key: getattr(self, field) for key, (field, _, _) in _KEYS.items()}
+        return json.dumps({"format": FORMAT, **{k: v for k, v in values.items() if v is not None}})
+
+
+_KEYS: dict[str, tuple[str, Any, str]] = {
+    "strategy": ("strategy", str, "text"),
+    "replica": ("replica", str, "text"),
+    "listen": ("listen", str, "text"),
+    "finalFile": ("final_file", str, "text"),
+    "tuning": ("tuning", str, "text"),
+    "cpus": ("cpus", (int, float), "a number"),
+    "batchSize": ("batch_size", int, "a whole number"),
+    "devices": ("devices", int, "a whole number"),
+    "exchange": ("exchange", dict, "an object"),
+    "tfConfig": ("tf_config", dict, "an object"),
+    "horovod": ("horovod", dict, "an object"),
+}
+
+
+def read(environ: Mapping[str, str] = os.environ) -> Plan:
+    """Return the plan; every default where there is none."""
+    document = json_object(VARIABLE, environ)
+    if document.get("format", FORMAT) != FORMAT:
+        raise PlanError(
+            f"{VARIABLE} has format {document['format']!r} and this supervisor reads {FORMAT}: "
+            "use one version of DistTrain for both"
+        )
+    fields = {}
+    for key, (field, kind, description) in _KEYS.items():
+        value = document.get(key)
+        if value is None:
+            continue
+        if not isinstance(value, kind):
+            raise PlanError(f"{VARIABLE}: {key} must be {description}, not {value!r}")
+        fields[field] = value
+    return Plan(**fields)
+
+
+def json_object(variable: str, environ: Mapping[str, str]) -> dict[str, Any]:
+    """Parse a variable that holds a JSON object; empty where it is unset."""
+    try:
+        document = json.loads(environ.get(variable) or "{}")
+    except ValueError as error:
+        raise PlanError(f"{variable} is not JSON ({error}): correct it or unset it") from None
+    if not isinstance(document, dict):
+        raise PlanError(f"{variable} must be a JSON object: correct it or unset it")
+    return document
+
+
+def expand_tf_config(compact: Mapping[str, Any]) -> str:
+    """Return the TF_CONFIG that a plan's `tfConfig` stands for."""
+    try:
+        cluster = {role: _addresses(tasks) for role, tasks in compact["cluster"].items()}
+    except (AttributeError, KeyError, TypeError):
+        raise PlanError(f"{VARIABLE}: each role in tfConfig.cluster needs a pattern and a count") from None
+    return json.dumps({**compact, "cluster": cluster}, separators=(",", ":"))
+
+
+def _addresses(tasks: Any) -> list[str]:
+    if isinstance(tasks, list):
+        return tasks
+    first = tasks.get("first", 0)
+    return [tasks["pattern"].replace("{}", str(first + task)) for task in range(tasks["count"])]

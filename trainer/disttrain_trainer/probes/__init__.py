@@ -1,0 +1,28 @@
+"""Probes count steps from inside the script's framework, and are attached when the script imports it.
+
+A probe is a module with `attach(module)`. It is imported only then, so a script pays for no framework that it
+does not use, and one that fails to attach leaves a note and lets training go on.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+from disttrain_trainer import recorder
+from disttrain_trainer.probes.imports import ImportWatcher
+
+# (the module that the script imports, the probe to attach to it), attached in this order.
+PROBES: tuple[tuple[str, str], ...] = ()
+
+
+def install() -> None:
+    """Attach each probe once its framework has been imported."""
+    sys.meta_path.insert(0, ImportWatcher({framework for framework, _ in PROBES}, _attach))
+
+
+def _attach(imported: set[str]) -> None:
+    for framework, probe in PROBES:
+        if framework in imported:
+            with recorder.guard(f"Attaching {probe} to {framework}"):
+                importlib.import_module(probe).attach(sys.modules[framework])

@@ -1,0 +1,45 @@
+"""The last word on a replica: a record that fits a termination message, or a sentence for a person."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import Any
+
+LIMIT = 3000
+
+
+def write(path: str, summary: dict[str, Any], status: int, output: str) -> None:
+    record = encode({**summary, "exitCode": status, "endTime": time.time(), "output": output})
+    # In place: a pod's termination log is a mount, which cannot be replaced by a rename.
+    with open(path, "wb") as file:
+        file.write(record)
+
+
+def encode(record: dict[str, Any]) -> bytes:
+    """Return at most LIMIT bytes of JSON, giving up the oldest output, then notes, then `workers`."""
+    record = dict(record)
+    while True:
+        encoded = json.dumps(record, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
+        excess = len(encoded) - LIMIT
+        if excess <= 0:
+            return encoded
+        if record["output"]:
+            # A character takes up to six bytes.
+            record["output"] = record["output"][max(1, excess // 6) :]
+        elif record["notes"]:
+            record["notes"] = record["notes"][:-1]
+        elif record.pop("workers", None) is None:
+            return encoded
+
+
+def sentence(summary: dict[str, Any], status: int) -> str:
+    totals = summary["totals"]
+    steady = totals["steady"]
+    parts = [f"{totals['steps']:,} steps" if totals["steps"] else "no steps seen"]
+    unit = "steps" if totals["examples"] is None else "examples"
+    if totals["examples"]:
+        parts.append(f"{totals['examples']:,} examples")
+    if steady["seconds"]:
+        parts.append(f"{steady[unit] / steady['seconds']:,.1f} {unit}/s after warm-up")
+    return f"{', '.join(parts)}; exit status {status}"

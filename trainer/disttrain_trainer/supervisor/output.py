@@ -1,0 +1,79 @@
+"""Passes the command's output on, byte for byte and at once, and remembers how it ended.
+
+Each stream has a thread, so a slow reader holds up the command, as it would without a supervisor, but never
+signals or scrapes. A reader that goes away does not stop training.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import subprocess
+import threading
+from contextlib import suppress
+from typing import IO
+
+from disttrain_trainer.console import say
+
+_CHUNK = 64 * 1024
+_KEPT_BYTES = 16 * 1024
+_KEPT_LINES = 30
+_DRAIN_SECONDS = 10.0
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+class Output:
+    def __init__(self, whole_lines: bool) -> None:
+        """With `whole_lines`, a line waits for its end, so that those of several ranks do not mix."""
+        self._whole_lines = whole_lines
+        self._kept = b""
+        self._lock = threading.Lock()
+        self._threads: list[threading.Thread] = []
+
+    def forward(self, process: subprocess.Popen[bytes]) -> None:
+        for stream, target in ((process.stdout, 1), (process.stderr, 2)):
+            thread = threading.Thread(target=self._pump, args=(stream, target), daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    def say(self, text: str) -> None:
+        """Print a line of the supervisor's own that belongs among the last lines."""
+        say(text)
+        self._keep(f"disttrain: {text}\n".encode(errors="replace"))
+
+    def drain(self) -> None:
+        """Wait, but not for ever, until what the command wrote has been passed on."""
+        for thread in self._threads:
+            thread.join(_DRAIN_SECONDS / len(self._threads))
+
+    def tail(self) -> str:
+        """Return the last lines, with only the final state of a progress bar."""
+        text = _TERMINAL_CODES.sub("", self._kept.decode(errors="replace"))
+        lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n")]
+        return "\n".join([line for line in lines if line][-_KEPT_LINES:])
+
+    def _pump(self, stream: IO[bytes], target: int) -> None:
+        held = b""
+        with stream:
+            for chunk in iter(lambda: os.read(stream.fileno(), _CHUNK), b""):
+                held += chunk
+                end = len(held)
+                if self._whole_lines and end < _CHUNK:
+                    end = max(held.rfind(b"\n"), held.rfind(b"\r")) + 1
+                self._pass_on(held[:end], target)
+                held = held[end:]
+        self._pass_on(held, target)
+
+    def _pass_on(self, data: bytes, target: int) -> None:
+        self._keep(data)
+        with suppress(OSError):
+            while data:
+                try:
+                    data = data[os.write(target, data) :]
+                except BlockingIOError:
+                    select.select([], [target], [])
+
+    def _keep(self, data: bytes) -> None:
+        with self._lock:
+            self._kept = (self._kept + data)[-_KEPT_BYTES:]

@@ -1,0 +1,102 @@
+"""The replica's progress in the protocol's terms, merged from one ledger a rank.
+
+Ranks step together, so steps and times are the first rank's, and examples are the sum.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from disttrain_trainer import ledger, plan
+from disttrain_trainer.console import say
+from disttrain_trainer.supervisor import linux
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.state = "waiting"
+        self.tuning: dict[str, str] = {}
+        self._run = os.urandom(6).hex()
+        self._notes: list[str] = []
+        self._ledgers: list[ledger.Ledger] = []
+        self._files = ExitStack()
+        self._lock = threading.Lock()
+
+    def add_ledger(self) -> str:
+        """Make the next rank's ledger, and return its path."""
+        path = self._files.enter_context(linux.shared_file(ledger.SIZE))
+        with self._lock:
+            self._ledgers.append(ledger.Ledger(path))
+        return path
+
+    def close(self) -> None:
+        self._files.close()
+
+    def note(self, text: str) -> None:
+        """Say a sentence on standard error and in the report."""
+        self._notes.append(text)
+        say(text)
+
+    @contextmanager
+    def guard(self, activity: str) -> Iterator[None]:
+        """Turn an error into a note, so that training goes on."""
+        try:
+            yield
+        except Exception as error:
+            self.note(f"{activity} failed ({error}); the command is not affected.")
+
+    def summary(self) -> dict[str, Any]:
+        """Everything but the records."""
+        with self._lock:
+            return self._summary([book.totals() for book in self._ledgers])
+
+    def since(self, cursor: int) -> dict[str, Any]:
+        """The summary, with the records from number `cursor` on."""
+        with self._lock:
+            totals = [book.totals() for book in self._ledgers]
+            # A record is whole once every rank that counts has written its part.
+            counting = [(book, each.records) for book, each in zip(self._ledgers, totals) if each.records]
+            end = min((records for _, records in counting), default=0)
+            ranks = [book.records(cursor, end)[::-1] for book, _ in counting]
+            records = [[*rows[0][:3], _sum(row[3] for row in rows)] for rows in zip(*ranks)][::-1]
+            return {**self._summary(totals), "cursor": end, "records": records}
+
+    def _summary(self, totals: list[ledger.Totals]) -> dict[str, Any]:
+        first = totals[0] if totals else ledger.Totals()
+        examples = _sum(each.examples for each in totals)
+        steady_examples = None if examples is None else sum(each.steady_examples for each in totals)
+        notes = self._notes + [text for book in self._ledgers for text in book.notes()]
+        return {
+            "format": plan.FORMAT,
+            "run": self._run,
+            "state": self.state,
+            "totals": {
+                "steps": first.steps,
+                "examples": examples,
+                "seconds": first.seconds,
+                "lastStepTime": first.last_step_time or None,
+                "buckets": first.buckets,
+                "steady": {
+                    "steps": first.steady_steps,
+                    "examples": steady_examples,
+                    "seconds": first.steady_seconds,
+                },
+            },
+            "source": None,
+            "tuning": self.tuning,
+            "notes": list(dict.fromkeys(notes)),
+            **(self._ledgers[0].facts() if self._ledgers else {}),
+        }
+
+
+def _sum(counts: Iterable[int | None]) -> int | None:
+    total = 0
+    for count in counts:
+        if count is None:
+            return None
+        total += count
+    return total

@@ -1,0 +1,45 @@
+"""A cluster as its administrator uses it: through kubectl and helm, never with the user's own settings."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.harness import tools
+
+
+@dataclass(frozen=True)
+class Admin:
+    kubeconfig: Path
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The environment for a program that should talk to this cluster."""
+        home = self.kubeconfig.parent
+        return os.environ | {
+            "KUBECONFIG": str(self.kubeconfig),
+            "KUBECACHEDIR": str(home / "kubectl"),
+            **{f"HELM_{kind}_HOME": str(home / "helm") for kind in ("CACHE", "CONFIG", "DATA")},
+        }
+
+    def kubectl(self, *arguments, **options):
+        """Run kubectl. Options are those of `tools.run`, such as `input=` and `check=False`."""
+        return tools.run(tools.path("kubectl"), *arguments, env=self.env, **options)
+
+    def helm(self, *arguments, **options):
+        return tools.run(tools.path("helm"), *arguments, env=self.env, **options)
+
+    def apply(self, manifest: dict, *arguments, **options):
+        return self.kubectl("apply", "--filename=-", *arguments, input=json.dumps(manifest), **options)
+
+    def get(self, *arguments) -> dict:
+        return json.loads(self.kubectl("get", *arguments, "--output=json").stdout)
+
+    def answers(self, path: str) -> bool:
+        return self.kubectl("get", "--raw", path, check=False).returncode == 0
+
+    def create_namespace(self, name: str) -> str:
+        """Return once the namespace admits pods, which needs its default ServiceAccount."""
+        self.kubectl("create", "namespace", name)
+        self.kubectl("wait", "--for=create", "serviceaccount/default", "--namespace", name, "--timeout=60s")
+        return name

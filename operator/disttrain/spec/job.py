@@ -1,0 +1,207 @@
+"""The DistTrainJob as users write it.
+
+Each field's docstring is its text in `kubectl explain` and in the reference page. The rules that span
+several fields are in `shapes`.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from disttrain.spec.model import InputModel, Json, Model
+from disttrain.spec.names import MAX_REPLICAS
+from disttrain.spec.status import Scope, Status
+
+
+class Strategy(StrEnum):
+    MULTI_WORKER_MIRRORED = "MultiWorkerMirrored"
+    MIRRORED = "Mirrored"
+    PARAMETER_SERVER = "ParameterServer"
+    ESTIMATOR = "Estimator"
+    TENSOR2TENSOR = "Tensor2Tensor"
+    HOROVOD = "Horovod"
+    TFJOB = "TFJob"
+
+
+Seconds = Annotated[int, Field(ge=0, le=2**31 - 1)]
+
+
+class EnvVar(InputModel):
+    name: str = Field(min_length=1, max_length=256)
+    """The variable's name."""
+    value: str | None = None
+    """Its value. `$(OTHER)` is replaced by an earlier variable, as in a pod."""
+    value_from: Json | None = None
+    """A source for the value, as in a pod."""
+
+
+Env = Annotated[list[EnvVar], Field(max_length=512)]
+
+
+class Role(InputModel):
+    replicas: int = Field(default=1, ge=0, le=MAX_REPLICAS)
+    """How many pods have this role."""
+    gpus: int | None = Field(default=None, ge=0, le=64)
+    """GPUs in each pod. A pod that asks for none sees none."""
+    processes: int | None = Field(default=None, ge=1, le=64)
+    """Horovod ranks in each pod. By default one a GPU, or one where there is no GPU."""
+    resources: Json | None = None
+    """Requests and limits of the main container, as in a pod."""
+    command: list[str] | None = None
+    """Replaces `spec.command` and `spec.args` for this role."""
+    args: list[str] | None = None
+    """Replaces `spec.args` for this role."""
+    env: Env | None = None
+    """Variables for this role, merged over `spec.env` by name."""
+    template: Json | None = None
+    """A PodTemplateSpec for this role, merged over `spec.template`."""
+
+
+class Roles(InputModel):
+    chief: Role | None = None
+    """The trainer that leads. Where a strategy needs one and there is none, the first worker becomes it."""
+    master: Role | None = None
+    """The chief, under the name that older scripts look for."""
+    worker: Role | None = None
+    """The trainers."""
+    ps: Role | None = None
+    """Parameter servers. They are stopped when training ends."""
+    evaluator: Role | None = None
+    """Evaluates checkpoints beside the training."""
+
+    def present(self) -> dict[str, Role]:
+        """The roles that have replicas, the one that leads first."""
+        return {name: role for name, role in self if role is not None and role.replicas > 0}
+
+
+ROLE_NAMES = tuple(Roles.model_fields)
+TRAINING_ROLES = ("chief", "master", "worker")
+
+
+class Tensor2Tensor(InputModel):
+    sync: bool = False
+    """Train synchronously: one trainer drives the graph and the ps replicas do the computing."""
+
+
+class Exchange(InputModel):
+    method: Literal["native", "exact", "fp16", "lowRank", "periodic", "auto"] = "native"
+    """How gradients travel. `native` is the framework's own way, and `exact` keeps its mathematics."""
+    rank: int | None = Field(default=None, ge=1, le=1024)
+    """The rank of the approximation under `lowRank`."""
+    period: int | None = Field(default=None, ge=1, le=1_000_000)
+    """Local steps between two averagings under `periodic`."""
+
+
+class Throughput(InputModel):
+    pattern: str = Field(min_length=1, max_length=1024)
+    """A regular expression whose first group is a rate a second."""
+    unit: Literal["examples", "steps"] = "examples"
+    """What the rate counts."""
+    scope: Scope = "replica"
+    """Whose rate it is: the whole job's, one replica's or one device's."""
+
+
+class Scheduling(InputModel):
+    pass
+
+
+class RunPolicy(InputModel):
+    backoff_limit: int | None = Field(default=None, ge=0, le=10_000)
+    """How many times a failed job is started again. Unset, the first failure ends it."""
+    active_deadline_seconds: Seconds | None = None
+    """Fail the job this long after its start, or after it was last resumed."""
+    start_deadline_seconds: Seconds | None = None
+    """Fail the job if an attempt's replicas are not all running after this long."""
+    evaluator_grace_seconds: Seconds = 60
+    """How long the evaluator may go on after training has ended."""
+    ttl_seconds_after_finished: Seconds | None = None
+    """Delete the job, with its pods and its report, this long after it finished."""
+    clean_pod_policy: Literal["Running", "All", "None"] = "Running"
+    """Which pods to delete at the end. `Running` keeps finished pods, and so their logs."""
+    success_policy: Literal["Default", "AllWorkers"] = "Default"
+    """`AllWorkers` needs every trainer to exit with 0, also under a strategy where the leader decides."""
+
+
+class JobSpec(InputModel):
+    strategy: Strategy = Strategy.MULTI_WORKER_MIRRORED
+    """How the script distributes its training. It decides TF_CONFIG, flags and when the job has succeeded."""
+    image: str | None = Field(default=None, min_length=1)
+    """The main container's image. `disttrain run` does not need it."""
+    command: list[str] | None = None
+    """The training command. Without it the image's ENTRYPOINT runs, and throughput is read from its log."""
+    args: list[str] | None = None
+    """Arguments to the command."""
+    env: Env | None = None
+    """Variables for every role."""
+    roles: Roles
+    """The replicas, by role."""
+    template: Json | None = None
+    """A PodTemplateSpec for every role. Its main container is `trainer`, else `tensorflow`, else the first."""
+    batch_size: int | None = Field(default=None, ge=1, le=2**31 - 1)
+    """Examples that a device takes in a step. Used only where they cannot be observed."""
+    port: int = Field(default=2222, ge=1, le=65534)
+    """The port on which replicas meet. The next one serves step records."""
+    synchronous: bool | None = None
+    """Under strategy TFJob, whether trainers step together. By default they do unless there is a ps."""
+    tensor2tensor: Tensor2Tensor = Field(default=Tensor2Tensor(), alias="tensor2tensor")
+    """Settings for strategy Tensor2Tensor."""
+    exchange: Exchange = Exchange()
+    """The gradient exchange."""
+    throughput: Throughput | None = None
+    """How to read throughput from the output, where no probe attaches and the format is not a known one."""
+    tuning: Literal["auto", "none"] = "auto"
+    """`auto` sizes thread pools and sets the allocator. Your own variables win."""
+    scaling_group: str | None = Field(default=None, min_length=1, max_length=63)
+    """A name for runs of one model at several sizes. It is the `scaling_group` label in metrics."""
+    suspend: bool = False
+    """Stop the pods and keep the job. Clearing it starts a new attempt."""
+    scheduling: Scheduling | None = None
+    """Reserved for gang schedulers. It must be empty."""
+    run_policy: RunPolicy = RunPolicy()
+    """Retries, deadlines and clean-up."""
+
+
+MUTABLE_FIELDS = ("suspend", "runPolicy")
+"""The rest of a spec is fixed once the job exists, so that all of its replicas come from one spec."""
+
+
+class Metadata(Model):
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    namespace: str | None = None
+    uid: str | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class DistTrainJob(InputModel):
+    """A distributed TensorFlow or Horovod training run."""
+
+    api_version: Literal["disttrain.dev/v1"] = "disttrain.dev/v1"
+    kind: Literal["DistTrainJob"] = "DistTrainJob"
+    metadata: Metadata
+    spec: JobSpec
+    """What to run."""
+    status: Status = Status()
+    """What happened."""
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace or "default"
+
+    def to_manifest(self) -> Json:
+        """The job as a user would write it: only what was set, and nothing that the API server adds."""
+        return {
+            "apiVersion": self.api_version,
+            "kind": self.kind,
+            "metadata": self.metadata.model_dump(
+                include={"name", "namespace", "labels", "annotations"}, exclude_none=True
+            ),
+            "spec": self.spec.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True),
+        }

@@ -1,0 +1,103 @@
+"""The final report, as kept in a job's status and as written by `disttrain run --report`."""
+
+from enum import StrEnum
+
+from disttrain.spec.model import Json, Model
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+    @property
+    def finished(self) -> bool:
+        return self in (Phase.SUCCEEDED, Phase.FAILED)
+
+
+class Failure(Model):
+    reason: str
+    """The cause, in one word."""
+    message: str
+    """The cause, in a sentence."""
+    replica: str | None = None
+    """The replica that failed first."""
+    exit_code: int | None = None
+    """Its exit code."""
+    output: str | None = None
+    """Its last lines of output."""
+
+
+class ExchangeUse(Model):
+    method: str
+    """The method that was in use."""
+    bytes: int | None = None
+    """Bytes sent."""
+    seconds: float | None = None
+    """Time spent in the exchange."""
+
+
+class ReplicaReport(Model):
+    role: str
+    """The role in the manifest."""
+    index: int
+    """The index within the role."""
+    exit_code: int | None = None
+    """Null for a replica that was stopped, or never ran."""
+    steps: int = 0
+    """Steps that were counted on this replica."""
+    examples: int | None = None
+    """Examples that its devices took; null where unknown."""
+
+
+class Finding(Model):
+    code: str
+    """The kind of finding."""
+    evidence: str
+    """What was measured."""
+    fix: str
+    """What to change."""
+
+
+class Report(Model):
+    format: int = 1
+    """The version of this format."""
+    name: str
+    """The job's name."""
+    strategy: str
+    """The job's strategy."""
+    phase: Phase
+    """How the job ended."""
+    attempts: int
+    """How many times it was started."""
+    devices: int
+    """GPUs or, without any, training processes."""
+    steps: int
+    """A synchronous job counts each step once; an asynchronous job adds up its trainers."""
+    examples: int | None = None
+    """The sum over replicas; null where unknown."""
+    examples_per_second: float | None = None
+    """For the whole job, leaving warm-up out."""
+    steps_per_second: float | None = None
+    """Counted as `steps` is, leaving warm-up out."""
+    source: str | None = None
+    """Where the figures came from: `probe:NAME` or `output:FORMAT`. Null if no step was seen."""
+    exchange: ExchangeUse | None = None
+    """The leader's gradient exchange, where a method was asked for."""
+    failure: Failure | None = None
+    """Why the job failed."""
+    replicas: list[ReplicaReport] = []
+    """Each replica's share."""
+    tuning: dict[str, dict[str, str]] = {}
+    """The variables that tuning set, by role."""
+    notes: list[str] = []
+    """Corrections to the job's shape, and warnings from the probes."""
+    findings: list[Finding] = []
+    """Reserved for diagnosis; empty."""
+
+    def to_document(self) -> Json:
+        """The form for files and programs, in which every key is present."""
+        return self.model_dump(mode="json", by_alias=True)

@@ -1,0 +1,163 @@
+"""The shapes that cannot train.
+
+Each rule is written once, as a CEL expression for the API server beside the same test in Python, so that
+`kubectl apply` and `disttrain validate` refuse the same jobs in the same words.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from disttrain.spec.job import ROLE_NAMES, TRAINING_ROLES, DistTrainJob, JobSpec, Strategy
+from disttrain.spec.names import DNS_LABEL, MAX_NAME_LENGTH, MAX_REPLICAS
+
+NAME_RULE = (
+    f"must be at most {MAX_NAME_LENGTH} lower-case letters, digits or '-', start with a letter and not end "
+    "with '-', because host names are made from it; choose a name that fits"
+)
+OWN_TF_CONFIG = (
+    "TF_CONFIG is generated for each replica, and yours would be the same on all of them; remove it"
+)
+
+
+@dataclass(frozen=True)
+class Rule:
+    field: str
+    message: str
+    broken: Callable[[JobSpec], bool]
+    broken_cel: str
+    strategies: tuple[Strategy, ...] = ()
+    """Those to which the rule applies; empty for all."""
+
+    def refuses(self, spec: JobSpec) -> bool:
+        return (not self.strategies or spec.strategy in self.strategies) and self.broken(spec)
+
+    @property
+    def cel(self) -> str:
+        """True for a spec that is accepted."""
+        applies = f"self.strategy in {[str(each) for each in self.strategies]} && " if self.strategies else ""
+        return f"!({applies}({self.broken_cel}))"
+
+
+def _count(spec: JobSpec, *roles: str) -> int:
+    return sum(role.replicas for name, role in spec.roles.present().items() if name in roles)
+
+
+def _count_cel(*roles: str) -> str:
+    return " + ".join(f"(has(self.roles.{role}) ? self.roles.{role}.replicas : 0)" for role in roles)
+
+
+def _at_most(limit: int, roles: tuple[str, ...], message: str, *strategies: Strategy) -> Rule:
+    field = f"roles.{roles[0]}" if len(roles) == 1 else "roles"
+    cel = f"{_count_cel(*roles)} > {limit}"
+    return Rule(field, message, lambda spec: _count(spec, *roles) > limit, cel, strategies)
+
+
+def _at_least(limit: int, roles: tuple[str, ...], message: str, *strategies: Strategy) -> Rule:
+    cel = f"{_count_cel(*roles)} < {limit}"
+    return Rule("roles", message, lambda spec: _count(spec, *roles) < limit, cel, strategies)
+
+
+def _all_but(*strategies: Strategy) -> tuple[Strategy, ...]:
+    return tuple(each for each in Strategy if each not in strategies)
+
+
+RULES = (
+    _at_least(1, TRAINING_ROLES, "no replica would train; give worker at least 1 replica"),
+    _at_most(MAX_REPLICAS, ROLE_NAMES, f"a job has at most {MAX_REPLICAS} replicas; put more GPUs in each"),
+    _at_most(1, ("chief", "master"), "a job has one chief or master at most; make the others workers"),
+    _at_most(
+        1, ("evaluator",), "TensorFlow takes one evaluator; set replicas to 1", *_all_but(Strategy.TFJOB)
+    ),
+    _at_most(
+        0,
+        ("ps",),
+        "MultiWorkerMirrored hangs with a ps in the cluster; remove ps, or use strategy ParameterServer",
+        Strategy.MULTI_WORKER_MIRRORED,
+    ),
+    _at_most(
+        1,
+        ROLE_NAMES,
+        "Mirrored trains in one pod; keep one worker and raise its gpus, or use strategy MultiWorkerMirrored",
+        Strategy.MIRRORED,
+    ),
+    _at_least(1, ("ps",), "ParameterServer keeps its variables on a ps; add one", Strategy.PARAMETER_SERVER),
+    _at_least(
+        2,
+        TRAINING_ROLES,
+        "under ParameterServer the chief, or else the first worker, only coordinates; add a worker",
+        Strategy.PARAMETER_SERVER,
+    ),
+    Rule(
+        "roles",
+        "without a ps, several trainers share no variables and hang; add a ps, or keep one trainer",
+        lambda spec: _count(spec, *TRAINING_ROLES) > 1 and _count(spec, "ps") == 0,
+        f"{_count_cel(*TRAINING_ROLES)} > 1 && {_count_cel('ps')} == 0",
+        (Strategy.ESTIMATOR, Strategy.TENSOR2TENSOR),
+    ),
+    Rule(
+        "roles",
+        "in synchronous tensor2tensor one trainer drives and the ps replicas compute; "
+        "keep one worker, and give the GPUs to at least one ps",
+        lambda spec: (
+            spec.tensor2tensor.sync and (_count(spec, *TRAINING_ROLES) > 1 or not _count(spec, "ps"))
+        ),
+        f"self.tensor2tensor.sync && ({_count_cel(*TRAINING_ROLES)} > 1 || {_count_cel('ps')} == 0)",
+        (Strategy.TENSOR2TENSOR,),
+    ),
+    _at_most(
+        0,
+        ("evaluator",),
+        "Tensor2Tensor has no evaluator; remove it, and run t2t-eval as a job of its own",
+        Strategy.TENSOR2TENSOR,
+    ),
+    _at_most(
+        0,
+        ("chief", "master", "ps", "evaluator"),
+        "Horovod has only workers, and rank 0 leads; remove chief, master, ps and evaluator",
+        Strategy.HOROVOD,
+    ),
+    Rule(
+        "roles",
+        "processes is the number of Horovod ranks in a pod; remove it, or use strategy Horovod",
+        lambda spec: any(role and (role.processes or 1) > 1 for _, role in spec.roles),
+        " || ".join(f"self.roles.?{role}.?processes.orValue(1) > 1" for role in ROLE_NAMES),
+        _all_but(Strategy.HOROVOD),
+    ),
+    Rule(
+        "synchronous",
+        "only strategy TFJob needs to be told; remove it",
+        lambda spec: spec.synchronous is not None,
+        "has(self.synchronous)",
+        _all_but(Strategy.TFJOB),
+    ),
+    Rule(
+        "tensor2tensor.sync",
+        "this applies only to strategy Tensor2Tensor; remove it, or set that strategy",
+        lambda spec: spec.tensor2tensor.sync,
+        "self.tensor2tensor.sync",
+        _all_but(Strategy.TENSOR2TENSOR),
+    ),
+    Rule(
+        "exchange.method",
+        "Horovod can only halve its precision; use native or fp16, or strategy MultiWorkerMirrored",
+        lambda spec: spec.exchange.method not in ("native", "fp16"),
+        "!(self.exchange.method in ['native', 'fp16'])",
+        (Strategy.HOROVOD,),
+    ),
+    Rule(
+        "exchange.method",
+        "this strategy has no exchange between pods to replace; use native, or strategy MultiWorkerMirrored",
+        lambda spec: spec.exchange.method != "native",
+        "self.exchange.method != 'native'",
+        _all_but(Strategy.MULTI_WORKER_MIRRORED, Strategy.HOROVOD),
+    ),
+)
+
+
+def problems(job: DistTrainJob) -> list[str]:
+    """Why the job cannot train, each as `field: cause; cure`."""
+    found = [f"spec.{rule.field}: {rule.message}" for rule in RULES if rule.refuses(job.spec)]
+    if len(job.name) > MAX_NAME_LENGTH or not re.fullmatch(DNS_LABEL, job.name):
+        found.insert(0, f"metadata.name: {NAME_RULE}")
+    return found

@@ -1,0 +1,152 @@
+"""A job's status. It, not the pods that survive, is the record of attempts, exits and counts."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from disttrain.spec.model import Model
+from disttrain.spec.report import ExchangeUse, Failure, Phase, Report
+
+Scope = Literal["job", "replica", "device"]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+class Condition(Model):
+    type: str
+    """`Running`, `Succeeded`, `Failed` or `StepMetrics`."""
+    status: Literal["True", "False"]
+    """Whether it holds."""
+    reason: str
+    """Why, in one word."""
+    message: str
+    """Why, in a sentence."""
+    last_transition_time: datetime
+    """When `status` last changed."""
+
+
+class Attempt(Model):
+    start_time: datetime | None = None
+    """When this attempt began."""
+    launched: bool = False
+    """Every replica was created, so one that is missing has been lost."""
+    exits: dict[str, int] = {}
+    """Exit codes of the replicas that have ended."""
+    training_end_time: datetime | None = None
+    """When the success policy was met."""
+    failure_time: datetime | None = None
+    """When a failure was first seen."""
+
+
+class Progress(Model):
+    steps: int = 0
+    """Steps so far."""
+    examples: int | None = None
+    """Examples so far, where known."""
+    examples_per_second: float | None = None
+    """The whole job's recent rate; at the end, its mean after warm-up."""
+    steps_per_second: float | None = None
+    """The same in steps."""
+    step_seconds: float | None = None
+    """The median duration of the leader's latest steps."""
+
+
+class Steady(Model):
+    steps: Count = 0
+    """Steps after warm-up."""
+    examples: Count | None = None
+    """Their examples."""
+    seconds: float = Field(default=0, ge=0)
+    """Wall time from the end of warm-up to the last step."""
+
+
+class Totals(Model):
+    steps: Count = 0
+    """Steps taken."""
+    examples: Count | None = None
+    """Examples taken, where known."""
+    seconds: float = Field(default=0, ge=0)
+    """The sum of step durations."""
+    buckets: list[Count] = Field(default=[], max_length=32)
+    """The histogram of step durations."""
+    last_step_time: float | None = None
+    """When the last step ended, in Unix time."""
+    steady: Steady = Steady()
+    """The part after warm-up, in the latest attempt that had one."""
+
+
+class LoggedRate(Model):
+    format: str
+    """The log format that was recognised."""
+    scope: Scope
+    """Whose rate it is."""
+    steps: int | None = None
+    """The step count, if the log gives one."""
+    steps_per_second: float | None = None
+    """The rate after warm-up, if the log gives it in steps."""
+    examples_per_second: float | None = None
+    """The rate after warm-up, if the log gives it in examples."""
+
+
+class Tally(Model):
+    attempt: int = 0
+    """The last attempt that is included."""
+    totals: Totals = Totals()
+    """What the probes counted."""
+    source: str | None = None
+    """The probe that counted."""
+    workers: list[Totals] | None = None
+    """For a coordinator, the part of its totals that ran on each worker."""
+    exchange: ExchangeUse | None = None
+    """The gradient exchange, where a method was asked for."""
+    logged: LoggedRate | None = None
+    """What the output said, where no probe counted."""
+
+
+class Counts(Model):
+    replicas: dict[str, Tally] = {}
+    """By replica."""
+    tuning: dict[str, dict[str, str]] = {}
+    """The variables that tuning set, by role."""
+    notes: list[str] = []
+    """Warnings from the probes."""
+
+
+class Status(Model):
+    phase: Phase = Phase.PENDING
+    """Where the job is in its life."""
+    conditions: list[Condition] = []
+    """The same in detail, with reasons."""
+    workers: int | None = None
+    """Replicas that train."""
+    attempts: int = 1
+    """The number of the current attempt."""
+    failures: int = 0
+    """Attempts that failed, to hold against `backoffLimit`."""
+    attempt: Attempt = Attempt()
+    """The current attempt."""
+    supervised: bool = True
+    """False once the image has proved unable to start the supervisor."""
+    start_time: datetime | None = None
+    """When the job started, or was last resumed."""
+    completion_time: datetime | None = None
+    """When it finished."""
+    failure: Failure | None = None
+    """The latest failure."""
+    progress: Progress | None = None
+    """Counts and rates, updated at most every 10 seconds."""
+    counts: Counts = Counts()
+    """Totals of the replicas that have ended, so that they outlive pods and the operator."""
+    report: Report | None = None
+    """The final report."""
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((each for each in self.conditions if each.type == kind), None)
+
+    def set_condition(self, kind: str, holds: bool, reason: str, message: str, now: datetime) -> None:
+        value: Literal["True", "False"] = "True" if holds else "False"
+        old = self.condition(kind)
+        since = old.last_transition_time if old and old.status == value else now.replace(microsecond=0)
+        new = Condition(type=kind, status=value, reason=reason, message=message, last_transition_time=since)
+        by_type = {each.type: each for each in self.conditions} | {kind: new}
+        self.conditions = list(by_type.values())

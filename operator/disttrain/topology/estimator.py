@@ -1,0 +1,36 @@
+"""Estimator, and TF1 loops that place their variables on parameter servers."""
+
+from collections.abc import Sequence
+
+from disttrain.spec.job import JobSpec
+from disttrain.topology.layout import Layout, Replica, led_by
+
+
+def lay_out(spec: JobSpec, replicas: Sequence[Replica]) -> Layout:
+    replicas, notes = led_by("master" if replicas[0].role == "master" else "chief", replicas)
+    return Layout(
+        replicas,
+        synchronous=False,
+        cluster_types=("chief", "master", "worker", "ps"),
+        environment="cloud",
+        leader_decides=True,
+        notes=[*notes, *shared_folder_warning(replicas)],
+    )
+
+
+def shared_folder_warning(replicas: Sequence[Replica]) -> list[str]:
+    """The ps replicas write the checkpoint that the chief names and the evaluator reads."""
+    without = sorted({each.role for each in replicas if not _mounts_shared_volume(each)})
+    if len(replicas) == 1 or not without:
+        return []
+    return [
+        f"No shared volume is mounted for {', '.join(without)}. On a cluster every pod must see the same model "
+        "folder: mount a ReadWriteMany volume in spec.template, or use an object store."
+    ]
+
+
+def _mounts_shared_volume(replica: Replica) -> bool:
+    private = {"emptyDir", "configMap", "secret", "projected", "downwardAPI", "ephemeral"}
+    volumes = replica.template.document["spec"].get("volumes", [])
+    shared = [each.get("name") for each in volumes if not private & each.keys()]
+    return any(each.get("name") in shared for each in replica.template.main.get("volumeMounts", []))

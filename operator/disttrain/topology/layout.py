@@ -1,0 +1,119 @@
+"""A job's replicas, and the steps by which a strategy shapes them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+from disttrain.spec.model import Json
+from disttrain.spec.names import replica_name
+from disttrain.spec.template import PodTemplate
+
+Addresses = Callable[[str], str]
+"""From a replica's name to its `host:port`. Each back end has its own."""
+
+
+class Duty(Enum):
+    TRAIN = auto()
+    """Runs the training, and ends by itself."""
+    SERVE = auto()
+    """Serves the trainers until it is stopped."""
+    EVALUATE = auto()
+
+
+class Task(NamedTuple):
+    """A replica's place in TF_CONFIG, which may differ from its place in the manifest."""
+
+    type: str
+    number: int
+
+
+@dataclass(frozen=True)
+class Replica:
+    role: str
+    index: int
+    address: str
+    template: PodTemplate
+    task: Task
+    duty: Duty
+    command: list[str]
+    """Empty where the image's ENTRYPOINT runs."""
+    args: list[str]
+    computes: bool
+    """Its devices take examples."""
+    processes: int = 1
+    env: dict[str, str] = field(default_factory=dict)
+    """What the strategy needs besides TF_CONFIG. The user's own values win."""
+    plan: Json = field(default_factory=dict)
+    """What the strategy adds to the supervisor's plan."""
+
+    @property
+    def name(self) -> str:
+        return replica_name(self.role, self.index)
+
+    @property
+    def gpus(self) -> int:
+        return self.template.gpus
+
+    @property
+    def devices(self) -> int:
+        return self.processes if self.processes > 1 else self.gpus or 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    replicas: Sequence[Replica]
+    """The leader is first."""
+    synchronous: bool
+    """Trainers take each step together."""
+    cluster_types: Sequence[str] = ()
+    """The task types that TF_CONFIG lists. With none, there is no TF_CONFIG."""
+    environment: str | None = None
+    """TF_CONFIG's `environment`."""
+    leader_decides: bool = False
+    """The job has succeeded when the leader has, whatever the other trainers do."""
+    notes: Sequence[str] = ()
+    """Corrections and warnings for the user."""
+
+    @property
+    def leader(self) -> Replica:
+        return self.replicas[0]
+
+    @cached_property
+    def by_name(self) -> dict[str, Replica]:
+        return {each.name: each for each in self.replicas}
+
+    @cached_property
+    def cluster(self) -> dict[str, list[Replica]]:
+        members = {kind: self.of_type(kind) for kind in sorted(self.cluster_types)}
+        return {kind: replicas for kind, replicas in members.items() if replicas}
+
+    @cached_property
+    def computing(self) -> list[Replica]:
+        return [each for each in self.replicas if each.computes]
+
+    @property
+    def devices(self) -> int:
+        return sum(each.devices for each in self.computing)
+
+    def of_type(self, kind: str) -> list[Replica]:
+        return [each for each in self.replicas if each.task.type == kind]
+
+    def on_duty(self, duty: Duty) -> list[Replica]:
+        return [each for each in self.replicas if each.duty is duty]
+
+
+def led_by(kind: str, replicas: Sequence[Replica]) -> tuple[list[Replica], list[str]]:
+    """Gives the first replica the task type `kind`, closes the gap that it leaves, and says so."""
+    first, *rest = replicas
+    if first.task.type == kind:
+        return list(replicas), []
+    note = f"{first.name} is the {kind} in TF_CONFIG"
+    if first.role == "worker" and any(each.role == "worker" for each in rest):
+        note += ", so the other workers' task indices are one less than their names"
+        rest = [
+            replace(each, task=Task("worker", each.index - 1)) if each.role == "worker" else each
+            for each in rest
+        ]
+    return [replace(first, task=Task(kind, 0)), *rest], [f"{note}."]

@@ -1,0 +1,34 @@
+"""ParameterServerStrategy: the chief runs the script, and workers and ps serve it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from disttrain.spec.job import JobSpec
+from disttrain.topology.layout import Duty, Layout, Replica, led_by
+from disttrain.topology.plan import python_of
+
+# The coordinator, not gRPC, must decide what a lost worker means.
+_ENV = {"GRPC_FAIL_FAST": "use_caller"}
+
+
+def lay_out(spec: JobSpec, replicas: Sequence[Replica]) -> Layout:
+    (chief, *others), notes = led_by("chief", replicas)
+    if chief.role == "worker":
+        notes.append(f"{chief.name} only coordinates; add a chief to have every worker compute.")
+    return Layout(
+        [replace(chief, computes=False, env=_ENV), *(_beside(chief, each) for each in others)],
+        synchronous=False,
+        # The chief waits for every task in the cluster to serve, which an evaluator never does.
+        cluster_types=("chief", "worker", "ps"),
+        notes=notes,
+    )
+
+
+def _beside(chief: Replica, replica: Replica) -> Replica:
+    if replica.duty is Duty.EVALUATE:
+        return replica
+    replica = replace(replica, duty=Duty.SERVE, env=_ENV)
+    if replica.template.own_command:
+        return replica
+    python = python_of(chief.command) or "python3"
+    return replace(replica, command=[python, "-m", "disttrain_trainer.server"], args=[])

@@ -1,0 +1,85 @@
+# `make` lists the targets. What they install goes into .venv/ and .tools/, apart from system packages.
+
+PYTHON ?= python3
+UV_VERSION := 0.13.15
+UV := .tools/uv/bin/uv
+BIN := $(CURDIR)/.venv/bin
+DEMO := .venv/installed-demo
+DEV := .venv/installed-dev
+
+export PATH := $(BIN):$(PATH)
+# Without both of these, TensorFlow calls a cloud's metadata address.
+export NO_GCE_CHECK := true
+export GCE_METADATA_IP := 127.0.0.1:9
+
+.PHONY: help demo test quick lint format cluster generate lock setup system-packages clean
+.NOTPARALLEL:
+
+help:
+	@awk -F ':.*## ' '/^[a-z%-]+:.*## / { sub("%", "NAME", $$1); printf "make %-12s %s\n", $$1, $$2 }' Makefile
+
+demo: $(DEMO) ## Train two workers on this machine
+	"$(BIN)/disttrain" run manifests/examples/digits/job.yaml
+
+test: lint setup ## Install everything, then run every check and every test
+	"$(BIN)/pytest" $(PYTEST_ARGS)
+
+quick: lint ## Run the checks, and the tests that need neither TensorFlow nor a cluster
+	"$(BIN)/pytest" -m "not (training or control_plane or nodes)" $(PYTEST_ARGS)
+
+lint: $(DEV) ## Run ruff, mypy and import-linter
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+format: $(DEV) ## Format the code and sort its imports
+	"$(BIN)/ruff" check --select I --fix
+	"$(BIN)/ruff" format
+
+cluster: system-packages ## Keep a two-node cluster with the operator up until Ctrl-C (root)
+	"$(BIN)/python" -m tests.harness.cluster
+
+stack-%: system-packages ## Build an older framework's environment: tf215 or t2t
+	@"$(BIN)/python" -m tests.harness.stacks $*
+
+bench-%: $(DEV) ## Run benchmarks/NAME.py
+	"$(BIN)/python" -m benchmarks.$(subst -,_,$*) $(BENCH_ARGS)
+
+generate: $(DEV) ## Write the CRD from the models
+	"$(BIN)/python" -m disttrain.spec.crd > .venv/crd.yaml
+	cp .venv/crd.yaml manifests/crd.yaml
+	mv .venv/crd.yaml helm/disttrain/crds/crd.yaml
+
+# The smaller locks follow the largest, so the image and the demo run the versions that were tested.
+COMPILE := $(UV) pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes \
+	--no-annotate --custom-compile-command "make lock"
+
+lock: $(UV) ## Lock pyproject.toml's dependencies; LOCK_ARGS=--upgrade moves the pins
+	$(COMPILE) --group dev --output-file requirements/dev.txt $(LOCK_ARGS)
+	$(COMPILE) --group demo --output-file requirements/demo.txt --constraints requirements/dev.txt
+	$(COMPILE) --output-file requirements/operator.txt --constraints requirements/dev.txt
+
+setup: system-packages ## Install all that the tests need, and run nothing
+	"$(BIN)/python" -m tests.harness.tools
+	"$(BIN)/python" -m tests.harness.stacks
+
+system-packages: $(DEV)
+	@"$(BIN)/python" -m tests.harness.system_packages
+
+clean: ## Remove .venv/ and .tools/
+	rm -rf .venv .tools
+
+$(UV):
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("DistTrain needs Python 3.11 or later: make PYTHON=/path/to/python3")'
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet --disable-pip-version-check uv==$(UV_VERSION)
+
+.venv/pyvenv.cfg: | $(UV)
+	$(UV) venv --quiet --python .tools/uv/bin/python .venv
+
+# Compiled bytecode spares every replica, and every pod with a read-only mount, most of TensorFlow's import time.
+$(DEMO) $(DEV): .venv/installed-%: requirements/%.txt pyproject.toml | .venv/pyvenv.cfg $(UV)
+	$(UV) pip install --quiet --python .venv --no-deps --editable .
+	$(UV) pip install --python .venv --no-deps --require-hashes --compile-bytecode --requirement $<
+	@touch $@

@@ -1,0 +1,50 @@
+"""The Debian packages that the tests need. As root this module installs those missing; otherwise it names them.
+
+A package counts as present when its program is, so that a containerd that came with Docker is left alone.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+
+_PROGRAMS = {
+    "busybox-static": "busybox",
+    "conntrack": "conntrack",
+    "containerd": "containerd",
+    "containernetworking-plugins": "/usr/lib/cni/bridge",
+    "g++": "g++",
+    "iproute2": "ip",
+    "iptables": "iptables",
+    "runc": "runc",
+    "util-linux": "setpriv",
+}
+
+
+def missing() -> list[str]:
+    return [package for package, program in _PROGRAMS.items() if not _is_usable(program)]
+
+
+def _is_usable(program: str) -> bool:
+    path = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
+    if path and program == "busybox":  # it goes into images that have no C library
+        return subprocess.run(["ldd", path], capture_output=True).returncode != 0
+    return path is not None
+
+
+def main() -> None:
+    if not (packages := missing()):
+        return
+    if os.geteuid() or not shutil.which("apt-get"):
+        print(
+            f"Some tests need these system packages (Debian's names): {' '.join(packages)}", file=sys.stderr
+        )
+        return
+    env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    subprocess.run(["apt-get", "update", "--quiet"], env=env, check=True)
+    options = ("--quiet", "--yes", "--no-install-recommends")
+    subprocess.run(["apt-get", "install", *options, *packages], env=env, check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "disttrain.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "disttrain.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "disttrain.name" . }}
+  labels: {{- include "disttrain.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainjobs]
+    verbs: [get, list, watch]
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainjobs/status]
+    verbs: [update, patch]
+  # Some clusters ask for this before an owner reference may block the job's deletion.
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainjobs/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [services, configmaps]
+    verbs: [create, get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "disttrain.name" . }}
+  labels: {{- include "disttrain.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "disttrain.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "disttrain.name" . }}
+    namespace: {{ .Release.Namespace }}

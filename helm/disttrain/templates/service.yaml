@@ -1,0 +1,17 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "disttrain.name" . }}-metrics
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "disttrain.labels" . | nindent 4 }}
+  {{- if .Values.metrics.scrapeAnnotations }}
+  annotations:
+    prometheus.io/scrape: "true"
+    prometheus.io/port: {{ .Values.metrics.port | quote }}
+  {{- end }}
+spec:
+  selector: {{- include "disttrain.selector" . | nindent 4 }}
+  ports:
+    - name: metrics
+      port: {{ .Values.metrics.port }}
+      targetPort: metrics

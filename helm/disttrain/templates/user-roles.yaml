@@ -1,0 +1,24 @@
+{{- $aggregate := .Values.aggregateToDefaultRoles | toString | quote -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "disttrain.name" . }}-view
+  labels:
+    {{- include "disttrain.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: {{ $aggregate }}
+rules:
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainjobs, disttrainjobs/status]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "disttrain.name" . }}-edit
+  labels:
+    {{- include "disttrain.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: {{ $aggregate }}
+rules:
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainjobs]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]

@@ -1,0 +1,50 @@
+image:
+  # Where you pushed the image built from the Dockerfile. Required: no image is published.
+  repository: ""
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# For the operator's own image. Jobs need no secret for DistTrain.
+imagePullSecrets: []
+
+metrics:
+  # Serves /metrics and /healthz.
+  port: 8080
+  # Puts the prometheus.io/* annotations on the metrics Service.
+  scrapeAnnotations: true
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 192Mi
+  limits:
+    memory: 1Gi
+
+# On OpenShift, set runAsUser and runAsGroup to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+# Lets whoever holds Kubernetes' view, edit or admin role in a namespace do the same with its jobs.
+aggregateToDefaultRoles: true
+
+# These go into the operator's pod as they are.
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

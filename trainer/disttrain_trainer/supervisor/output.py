@@ -20,20 +20,22 @@ _CHUNK = 64 * 1024
 _KEPT_BYTES = 16 * 1024
 _KEPT_LINES = 30
 _DRAIN_SECONDS = 10.0
+_LINE = re.compile(rb"[^\r\n]+")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 class Output:
     def __init__(self, whole_lines: bool) -> None:
-        """With `whole_lines`, a line waits for its end, so that those of several ranks do not mix."""
+        """With `whole_lines`, a line waits for its end, so that ranks do not mix, and names its rank."""
         self._whole_lines = whole_lines
         self._kept = b""
         self._lock = threading.Lock()
         self._threads: list[threading.Thread] = []
 
-    def forward(self, process: subprocess.Popen[bytes]) -> None:
+    def forward(self, process: subprocess.Popen[bytes], rank: str) -> None:
+        label = f"[{rank}] ".encode() if self._whole_lines else b""
         for stream, target in ((process.stdout, 1), (process.stderr, 2)):
-            thread = threading.Thread(target=self._pump, args=(stream, target), daemon=True)
+            thread = threading.Thread(target=self._pump, args=(stream, target, label), daemon=True)
             thread.start()
             self._threads.append(thread)
 
@@ -53,7 +55,7 @@ class Output:
         lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n")]
         return "\n".join([line for line in lines if line][-_KEPT_LINES:])
 
-    def _pump(self, stream: IO[bytes], target: int) -> None:
+    def _pump(self, stream: IO[bytes], target: int, label: bytes) -> None:
         held = b""
         with stream:
             for chunk in iter(lambda: os.read(stream.fileno(), _CHUNK), b""):
@@ -61,11 +63,13 @@ class Output:
                 end = len(held)
                 if self._whole_lines and end < _CHUNK:
                     end = max(held.rfind(b"\n"), held.rfind(b"\r")) + 1
-                self._pass_on(held[:end], target)
+                self._pass_on(held[:end], target, label)
                 held = held[end:]
-        self._pass_on(held, target)
+        self._pass_on(held, target, label)
 
-    def _pass_on(self, data: bytes, target: int) -> None:
+    def _pass_on(self, data: bytes, target: int, label: bytes) -> None:
+        if label:
+            data = _LINE.sub(lambda line: label + line[0], data)
         self._keep(data)
         with suppress(OSError):
             while data:

@@ -91,7 +91,7 @@ class Processes:
         finally:
             os.close(lifeline)
         self._running[process.pid] = process
-        self._output.forward(process)
+        self._output.forward(process, rank=environment.get("HOROVOD_RANK", ""))
 
     def _wait(self) -> int:
         status, kill_at = 0, float("inf")

@@ -9,7 +9,7 @@ import os
 
 from disttrain_trainer import boot, ledger, plan
 from disttrain_trainer.console import say
-from disttrain_trainer.supervisor import endpoint, final
+from disttrain_trainer.supervisor import endpoint, final, horovod
 from disttrain_trainer.supervisor.output import Output
 from disttrain_trainer.supervisor.processes import Processes
 from disttrain_trainer.supervisor.progress import Progress
@@ -17,6 +17,7 @@ from disttrain_trainer.supervisor.progress import Progress
 
 def supervise(command: list[str], job: plan.Plan, launched: bool) -> int:
     """Run `command` to its end. `launched` means that DistTrain started this process."""
+    layout = horovod.Layout.parse(job.horovod) if job.horovod else None
     output = Output(whole_lines=job.processes > 1)
     processes = Processes(output, end_with_parent=launched)
     progress = Progress()
@@ -26,7 +27,8 @@ def supervise(command: list[str], job: plan.Plan, launched: bool) -> int:
             endpoint.serve(job.listen, progress)
 
     # What each copy of the command gets on top of `environment`.
-    ranks: list[dict[str, str]] = [{}]
+    pod = horovod.Pod(layout, processes.pause) if layout else None
+    ranks = pod.join(environment) if pod else [{}]
 
     environments = [{**environment, **rank} for rank in ranks]
     with progress.guard("Sharing memory with the command"):
@@ -35,6 +37,8 @@ def supervise(command: list[str], job: plan.Plan, launched: bool) -> int:
     progress.state = "running"
     status = processes.run(command, environments)
     progress.state = "exited"
+    if pod:
+        pod.leave(succeeded=status == 0)
 
     if job.final_file:
         with progress.guard(f"Writing {job.final_file}"):

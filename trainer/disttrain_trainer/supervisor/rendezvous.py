@@ -1,0 +1,166 @@
+"""The HTTP store through which Horovod's ranks find each other, and the roll of the job's pods.
+
+Ranks PUT, GET and DELETE `/<scope>/<key>`. Values are opaque bytes, never decoded, and both their size and
+their sum are bounded. A supervisor PUTs `/pods/<n>` when ready, and DELETEs it once its ranks end.
+"""
+
+from __future__ import annotations
+
+import http.client
+import re
+import socketserver
+import threading
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+# A rank publishes about 130 bytes for each of its peers, so these allow for over a thousand ranks.
+MAX_VALUE_BYTES = 1 << 20
+MAX_STORE_BYTES = 256 << 20
+_ENTRY_OVERHEAD_BYTES = 256
+_TIMEOUT_SECONDS = 10
+_POD_PATH = re.compile(r"/pods/([0-9]{1,9})")
+_KEY_PATH = re.compile(r"/[^/]{1,512}/[^/]{1,512}")
+
+
+class Store:
+    """Values by path, within a budget of bytes."""
+
+    def __init__(self, capacity: int) -> None:
+        self._values: dict[str, bytes] = {}
+        self._free = capacity
+        self._lock = threading.Lock()
+
+    def get(self, path: str) -> bytes | None:
+        return self._values.get(path)
+
+    def put(self, path: str, value: bytes) -> bool:
+        """Keep the value, unless the store is full."""
+        with self._lock:
+            growth = _cost(path, value) - _cost(path, self._values.get(path))
+            if growth > self._free:
+                return False
+            self._free -= growth
+            self._values[path] = value
+            return True
+
+    def delete(self, path: str) -> None:
+        with self._lock:
+            self._free += _cost(path, self._values.pop(path, None))
+
+
+def _cost(path: str, value: bytes | None) -> int:
+    return 0 if value is None else _ENTRY_OVERHEAD_BYTES + len(path) + len(value)
+
+
+class Roll:
+    """Which pods have arrived, and which have left again."""
+
+    def __init__(self, pods: int) -> None:
+        self.pods = pods
+        self._arrived: set[int] = set()
+        self._left: set[int] = set()
+        self.all_left = threading.Event()
+
+    def arrive(self, pod: int) -> bool:
+        """Return whether every pod has now arrived."""
+        self._arrived.add(pod)
+        return len(self._arrived) == self.pods
+
+    def leave(self, pod: int) -> None:
+        self._left.add(pod)
+        if len(self._left) == self.pods:
+            self.all_left.set()
+
+
+class Rendezvous(socketserver.ThreadingTCPServer):
+    """Serves from construction until `close`. IPv4 only, as Horovod's client is."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+    # Every waiting rank opens a new connection each 10 ms.
+    request_queue_size = 1024
+
+    def __init__(self, host: str, port: int, pods: int, capacity: int = MAX_STORE_BYTES) -> None:
+        super().__init__((host, port), _Handler)
+        self.store = Store(capacity)
+        self.roll = Roll(pods)
+        threading.Thread(target=self.serve_forever, args=(0.1,), name="rendezvous", daemon=True).start()
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """Say nothing of a client that went away: it retries, or reports the failure itself."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Rendezvous
+    timeout = _TIMEOUT_SECONDS
+
+    def do_GET(self) -> None:
+        value = self.server.store.get(self.path)
+        self._reply(HTTPStatus.NOT_FOUND if value is None else HTTPStatus.OK, value or b"")
+
+    def do_PUT(self) -> None:
+        pod = self._pod()
+        if pod is None:
+            self._reply(self._put_value())
+        else:
+            self._reply(HTTPStatus.OK if self.server.roll.arrive(pod) else HTTPStatus.ACCEPTED)
+
+    def do_DELETE(self) -> None:
+        pod = self._pod()
+        if pod is None:
+            self.server.store.delete(self.path)
+        else:
+            self.server.roll.leave(pod)
+        self._reply(HTTPStatus.OK)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Keep requests out of the job's output."""
+
+    def _pod(self) -> int | None:
+        match = _POD_PATH.fullmatch(self.path)
+        return int(match[1]) if match and int(match[1]) < self.server.roll.pods else None
+
+    def _put_value(self) -> HTTPStatus:
+        declared = self.headers.get("Content-Length", "")
+        is_key = _KEY_PATH.fullmatch(self.path) and not self.path.startswith("/pods/")
+        if not is_key or not re.fullmatch("[0-9]{1,18}", declared):
+            return HTTPStatus.BAD_REQUEST
+        length = int(declared)
+        if length > MAX_VALUE_BYTES:
+            return HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+        value = self.rfile.read(length)
+        if len(value) < length:
+            return HTTPStatus.BAD_REQUEST
+        return HTTPStatus.OK if self.server.store.put(self.path, value) else HTTPStatus.INSUFFICIENT_STORAGE
+
+    def _reply(self, status: HTTPStatus, body: bytes = b"") -> None:
+        self.send_response_only(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def arrive(host: str, port: int, pod: int) -> bool:
+    """Put `pod` on the roll. Return whether the rendezvous answered that every pod is there."""
+    return _request("PUT", host, port, pod) == HTTPStatus.OK
+
+
+def leave(host: str, port: int, pod: int) -> None:
+    """Tell the rendezvous, if it is still there, that `pod` needs it no longer."""
+    _request("DELETE", host, port, pod)
+
+
+def _request(method: str, host: str, port: int, pod: int) -> int | None:
+    connection = http.client.HTTPConnection(host, port, timeout=2)
+    try:
+        connection.request(method, f"/pods/{pod}")
+        return connection.getresponse().status
+    except (OSError, http.client.HTTPException):
+        return None
+    finally:
+        connection.close()

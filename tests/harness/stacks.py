@@ -1,0 +1,114 @@
+"""Python environments for the frameworks that cannot share one with the current TensorFlow.
+
+A stack is built once for each content of its lock, whoever asks first; other callers wait for that build.
+`python -m tests.harness.stacks [NAME...]` builds them ahead of time and prints their `bin` folders.
+"""
+
+import argparse
+import fcntl
+import hashlib
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.harness import conda
+from tests.harness.checkout import ROOT, TOOLS
+
+STACKS_DIR = TOOLS / "stacks"
+
+HOROVOD = "horovod==0.28.1"
+HOROVOD_BUILD = {
+    "HOROVOD_WITH_TENSORFLOW": "1",
+    "HOROVOD_WITH_GLOO": "1",
+    "HOROVOD_WITHOUT_MPI": "1",
+    "HOROVOD_WITHOUT_PYTORCH": "1",
+    "HOROVOD_WITHOUT_MXNET": "1",
+}
+
+
+@dataclass(frozen=True)
+class Stack:
+    python: str
+    framework: str  # installed after the lock, which holds all that it needs
+
+
+STACKS = {
+    "tf215": Stack(python="3.11", framework=HOROVOD),
+    "t2t": Stack(python="3.7", framework="tensor2tensor==1.15.7"),
+}
+
+
+def stack_bin(name: str) -> Path:
+    """The `bin` folder of a stack, built first if it is missing or stale."""
+    stack, prefix = STACKS[name], STACKS_DIR / name
+    lock = ROOT / "requirements" / "stacks" / f"{name}.txt"
+    stamp = prefix / "built-from"
+    wanted = _digest(stack.python, stack.framework, str(prefix), *_pins(lock))
+    STACKS_DIR.mkdir(parents=True, exist_ok=True)
+    with (STACKS_DIR / f"{name}.build.lock").open("w") as guard:
+        fcntl.flock(guard, fcntl.LOCK_EX)
+        if not stamp.exists() or stamp.read_text() != wanted:
+            print(f"Building the {name} stack in {prefix}", file=sys.stderr)
+            _build(stack, lock, prefix)
+            stamp.write_text(wanted)
+    return prefix / "bin"
+
+
+def _build(stack: Stack, lock: Path, prefix: Path) -> None:
+    shutil.rmtree(prefix, ignore_errors=True)
+    conda.install([f"python={stack.python}", "pip"], prefix)
+    _pip(prefix, "install", "--requirement", lock)
+    _pip(
+        prefix,
+        "install",
+        _horovod_wheel(stack, lock, prefix) if stack.framework == HOROVOD else stack.framework,
+    )
+
+
+def _horovod_wheel(stack: Stack, lock: Path, prefix: Path) -> Path:
+    """Compiling takes minutes, so the wheel outlives the stack until Python or TensorFlow changes."""
+    tensorflow = next(pin for pin in _pins(lock) if pin.startswith("tensorflow-cpu=="))
+    folder = (
+        STACKS_DIR / "wheels" / _digest(HOROVOD, tensorflow, stack.python, platform.machine(), *HOROVOD_BUILD)
+    )
+    if not any(folder.glob("horovod-*.whl")):
+        print("Compiling Horovod, which takes several minutes", file=sys.stderr)
+        # pip's own cache knows nothing of the TensorFlow that a wheel was compiled against.
+        options = ["--no-build-isolation", "--no-cache-dir", "--wheel-dir", folder]
+        _pip(
+            prefix, "wheel", *options, HOROVOD, MAKEFLAGS=f"-j{len(os.sched_getaffinity(0))}", **HOROVOD_BUILD
+        )
+    return next(folder.glob("horovod-*.whl"))
+
+
+def _pip(prefix: Path, command: str, *arguments: str | Path, **variables: str) -> None:
+    path = f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(
+        [prefix / "bin" / "python", "-s", "-m", "pip", command, "--quiet", "--no-deps", *arguments],
+        env={**os.environ, "PATH": path, "PIP_ROOT_USER_ACTION": "ignore", **variables},
+        stdout=sys.stderr,
+        check=True,
+    )
+
+
+def _pins(lock: Path) -> list[str]:
+    return re.findall(r"^\S+==\S+", lock.read_text(), flags=re.MULTILINE)
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Build the stacks and print their bin folders.")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{' or '.join(STACKS)}; all by default")
+    names = parser.parse_args().names or list(STACKS)
+    if unknown := [name for name in names if name not in STACKS]:
+        parser.error(f"there is no stack named {unknown[0]}: choose {' or '.join(STACKS)}")
+    for name in names:
+        print(stack_bin(name))

@@ -13,7 +13,15 @@ from disttrain_trainer import recorder
 from disttrain_trainer.probes.imports import ImportWatcher
 
 # (the module that the script imports, the probe to attach to it), attached in this order.
-PROBES: tuple[tuple[str, str], ...] = ()
+PROBES: tuple[tuple[str, str], ...] = (
+    ("horovod.tensorflow", "disttrain_trainer.probes.horovod"),
+    ("tensorflow", "disttrain_trainer.probes.tensorflow2"),
+    ("keras", "disttrain_trainer.probes.tensorflow2"),
+    ("tf_keras", "disttrain_trainer.probes.tensorflow2"),
+    ("tensorflow", "disttrain_trainer.probes.session"),
+    ("tensorflow", "disttrain_trainer.probes.session_wait"),
+    ("tensor2tensor.bin.t2t_trainer", "disttrain_trainer.probes.tensor2tensor"),
+)
 
 
 def install() -> None:

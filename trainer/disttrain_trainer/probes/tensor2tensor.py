@@ -1,0 +1,118 @@
+"""Repairs what keeps tensor2tensor 1.15 from training on a cluster. The session probe counts its steps.
+
+Nothing changes unless TF_CONFIG makes this process a trainer in a cluster that has a ps.
+"""
+
+from __future__ import annotations
+
+import functools
+import glob
+import importlib
+import os
+import socket
+import time
+from typing import Any, NamedTuple
+
+from disttrain_trainer import plan, versions
+from disttrain_trainer.console import say
+
+
+class _Task(NamedTuple):
+    cluster: dict[str, list[str]]
+    job: str
+    number: int
+
+
+def attach(trainer: Any) -> None:
+    """`trainer` is the module behind the `t2t-trainer` command."""
+    config = plan.json_object("TF_CONFIG", os.environ)
+    cluster, own = config.get("cluster", {}), config.get("task", {})
+    if "ps" not in cluster or own.get("type") not in ("chief", "master", "worker"):
+        return
+    otherwise = "it runs unrepaired, and may hang or train on the chief alone"
+    version = _version(trainer)
+    if version and not versions.known("tensor2tensor", version, "1.15", "1.15", otherwise):
+        return
+    task = _Task(cluster, own["type"], int(own.get("index", 0)))
+    _serve_while_training(trainer, task)
+    _share_variables(trainer.trainer_lib, task)
+    _generate_data_once(trainer, task)
+    _skip_autograph()
+
+
+def _version(trainer: Any) -> str | None:
+    """None for a source checkout. The package has no `__version__`, nor Python 3.7 `importlib.metadata`."""
+    site = os.path.dirname(os.path.dirname(os.path.dirname(trainer.__file__)))
+    records = glob.glob(os.path.join(glob.escape(site), "tensor2tensor-*-info"))
+    return os.path.splitext(os.path.basename(records[0]))[0].split("-")[1] if records else None
+
+
+def _serve_while_training(trainer: Any, task: _Task) -> None:
+    """`--schedule=train` connects to the task's own gRPC server, and never starts it."""
+    execute_schedule = trainer.execute_schedule
+
+    @functools.wraps(execute_schedule)
+    def serve_and_execute(experiment: Any) -> Any:
+        if trainer.FLAGS.schedule == "train":
+            config = experiment.estimator.config
+            # The server's devices are made here, so this is where the GPU and thread flags take effect.
+            options = trainer.tf.ConfigProto()
+            options.CopyFrom(config.session_config)
+            options.ClearField("device_filters")
+            experiment.server = trainer.tf.train.Server(task.cluster, task.job, task.number, config=options)
+        return execute_schedule(experiment)
+
+    trainer.execute_schedule = serve_and_execute
+
+
+def _share_variables(trainer_lib: Any, task: _Task) -> None:
+    """Isolated sessions each get variables of their own on the ps, so workers never see the chief's.
+
+    Without device filters, a trainer also needs every other one to be up, and hangs once the first has ended.
+    """
+    create_session_config = trainer_lib.create_session_config
+
+    @functools.wraps(create_session_config)
+    def shared(*arguments: Any, **named: Any) -> Any:
+        config = create_session_config(*arguments, **named)
+        config.isolate_session_state = False
+        config.device_filters.extend(["/job:ps", f"/job:{task.job}/task:{task.number}"])
+        return config
+
+    trainer_lib.create_session_config = shared
+
+
+def _generate_data_once(trainer: Any, task: _Task) -> None:
+    """Under `--generate_data` all trainers write the same temporary files at once.
+
+    A worker lets the chief go first, and then finds the files in place if the two share a folder.
+    """
+    leaders = task.cluster.get("chief") or task.cluster.get("master")
+    if task.job != "worker" or not leaders:
+        return
+    generate_data = trainer.generate_data
+
+    @functools.wraps(generate_data)
+    def after_the_chief() -> Any:
+        say("Waiting for the chief to generate the data.")
+        # The chief starts its server once it has the data.
+        while not _listens(leaders[0]):
+            time.sleep(0.5)
+        return generate_data()
+
+    trainer.generate_data = after_the_chief
+
+
+def _listens(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except OSError:
+        return False
+    return True
+
+
+def _skip_autograph() -> None:
+    """tensor2tensor is graph code already: converting it changes nothing, and takes most of the start-up."""
+    config = importlib.import_module("tensorflow.python.autograph.core.config")
+    config.CONVERSION_RULES = (config.DoNotConvert("tensor2tensor"), *config.CONVERSION_RULES)  # type: ignore[attr-defined]

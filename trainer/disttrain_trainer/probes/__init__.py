@@ -18,9 +18,13 @@ PROBES: tuple[tuple[str, str], ...] = (
     ("tensorflow", "disttrain_trainer.probes.tensorflow2"),
     ("keras", "disttrain_trainer.probes.tensorflow2"),
     ("tf_keras", "disttrain_trainer.probes.tensorflow2"),
+    ("tensorflow", "disttrain_trainer.probes.parameter_server"),
+    ("keras", "disttrain_trainer.probes.parameter_server"),
     ("tensorflow", "disttrain_trainer.probes.session"),
     ("tensorflow", "disttrain_trainer.probes.session_wait"),
     ("tensor2tensor.bin.t2t_trainer", "disttrain_trainer.probes.tensor2tensor"),
+    ("keras", "disttrain_trainer.exchange"),
+    ("tf_keras", "disttrain_trainer.exchange"),
 )
 
 

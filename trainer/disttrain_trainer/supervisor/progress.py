@@ -47,7 +47,7 @@ class Progress:
         try:
             yield
         except Exception as error:
-            self.note(f"{activity} failed ({error}); the command is not affected.")
+            self.note(f"{activity} failed ({error}); the command runs regardless.")
 
     def summary(self) -> dict[str, Any]:
         """Everything but the records."""

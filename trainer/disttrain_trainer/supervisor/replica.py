@@ -9,7 +9,7 @@ import os
 
 from disttrain_trainer import boot, ledger, plan
 from disttrain_trainer.console import say
-from disttrain_trainer.supervisor import endpoint, final, horovod
+from disttrain_trainer.supervisor import endpoint, final, horovod, peers, tuning
 from disttrain_trainer.supervisor.output import Output
 from disttrain_trainer.supervisor.processes import Processes
 from disttrain_trainer.supervisor.progress import Progress
@@ -22,9 +22,15 @@ def supervise(command: list[str], job: plan.Plan, launched: bool) -> int:
     processes = Processes(output, end_with_parent=launched)
     progress = Progress()
     environment = _environment(job)
+    hosts = peers.needed(job, environment)
+    with progress.guard("Tuning"):
+        progress.tuning = tuning.settings(job, environment)
+        environment.update(progress.tuning)
     if job.listen:
         with progress.guard(f"Serving step records on {job.listen}"):
             endpoint.serve(job.listen, progress)
+    with progress.guard("Waiting for peers"):
+        peers.wait(hosts, peers.Names.of_this_machine(), processes.pause)
 
     # What each copy of the command gets on top of `environment`.
     pod = horovod.Pod(layout, processes.pause) if layout else None

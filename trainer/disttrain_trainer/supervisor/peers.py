@@ -1,0 +1,127 @@
+"""Holds the command back until the names of the peers that it needs resolve.
+
+No address is asked for before its name exists (see `dns`). The wait is bounded, since a peer that has already
+finished has no name; starting early costs at worst the delay that the wait is there to save.
+"""
+
+from __future__ import annotations
+
+import ipaddress
+import socket
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from disttrain_trainer import plan
+from disttrain_trainer.console import say
+from disttrain_trainer.supervisor import dns
+
+PATIENCE_SECONDS = 600.0
+_REMINDER_SECONDS = 30.0
+_DOUBT_SECONDS = 15.0
+_SILENCES_TO_DOUBT = 3
+
+
+def needed(job: plan.Plan, environ: Mapping[str, str]) -> list[str]:
+    """Return the hosts that this replica will contact, its own first."""
+    if job.horovod:
+        addresses = [job.horovod["rendezvous"]]
+    else:
+        try:
+            addresses = _cluster_addresses(plan.json_object("TF_CONFIG", environ))
+        except (AttributeError, TypeError):
+            raise plan.PlanError(
+                'TF_CONFIG must look like {"cluster": {"worker": ["HOST:PORT"]}, '
+                '"task": {"type": "worker", "index": 0}}'
+            ) from None
+    return list(dict.fromkeys((each.rpartition(":")[0] or each).strip("[]") for each in addresses))
+
+
+def _cluster_addresses(tf_config: dict[str, Any]) -> list[str]:
+    task = tf_config.get("task") or {}
+    role, index = task.get("type"), str(task.get("index", 0))
+    if role == "evaluator":
+        return []
+    cluster = tf_config.get("cluster") or {}
+    # Beside parameter servers, workers come and go, and only the chief talks to them.
+    roles = ["ps"] if cluster.get("ps") and role not in ("chief", "master") else cluster
+    own, others = [], []
+    for name, tasks in cluster.items():
+        for number, address in tasks.items() if isinstance(tasks, dict) else enumerate(tasks):
+            if (name, str(number)) == (role, index):
+                own.append(str(address))
+            elif name in roles and name != "evaluator":
+                others.append(str(address))
+    return own + others
+
+
+class Names:
+    """Tells whether a host resolves, by the least harmful means that works here."""
+
+    def __init__(self, resolver: dns.Resolver | None, hosts_file: str, lookup: Callable[[str], bool]) -> None:
+        self._resolver = resolver
+        self._lookup = lookup
+        self._local = {name for line in hosts_file.splitlines() for name in line.split("#")[0].split()[1:]}
+        self._proven = False
+        self._silences = 0
+        self._doubt_at = time.monotonic() + _DOUBT_SECONDS
+
+    @classmethod
+    def of_this_machine(cls) -> Names:
+        return cls(dns.Resolver.parse(_read("/etc/resolv.conf")), _read("/etc/hosts"), _has_address)
+
+    def resolves(self, host: str) -> bool:
+        if host == "localhost" or host in self._local or _is_address(host):
+            return True
+        if self._resolver is None or not self._resolver.serves_cluster(host):
+            return self._lookup(host)
+        exists = self._resolver.exists(host)
+        self._silences = self._silences + 1 if exists is None else 0
+        if exists:
+            self._proven = True
+            return self._lookup(host)
+        # A server may refuse the question, or deny every name that it has no such record for.
+        doubted = not self._proven and time.monotonic() >= self._doubt_at
+        if not doubted and self._silences < _SILENCES_TO_DOUBT:
+            return False
+        self._doubt_at = time.monotonic() + _DOUBT_SECONDS
+        found = self._lookup(host)
+        if found and not self._proven:
+            self._resolver = None
+        return found
+
+
+def wait(hosts: list[str], names: Names, pause: Callable[[float], bool]) -> None:
+    """Return once all `hosts` resolve, or `pause` returns False. Raise TimeoutError when patience runs out."""
+    started = time.monotonic()
+    for position, host in enumerate(hosts):
+        remind_at = 0.0
+        while not names.resolves(host):
+            now = time.monotonic()
+            if now - started >= PATIENCE_SECONDS:
+                raise TimeoutError(f"{host} did not resolve in {PATIENCE_SECONDS:.0f} s")
+            if now >= remind_at:
+                say(f"waiting for {host} to resolve ({position} of {len(hosts)} hosts found)")
+                remind_at = now + _REMINDER_SECONDS
+            if not pause(dns.TICK_SECONDS):
+                return
+
+
+def _has_address(host: str) -> bool:
+    try:
+        return bool(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
+    except OSError:
+        return False
+
+
+def _is_address(host: str) -> bool:
+    with suppress(ValueError):
+        return bool(ipaddress.ip_address(host))
+    return False
+
+
+def _read(path: str) -> str:
+    with suppress(OSError), open(path, errors="replace") as file:
+        return file.read()
+    return ""

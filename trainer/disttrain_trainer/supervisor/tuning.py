@@ -1,0 +1,74 @@
+"""Chooses thread pools and allocator settings for the command. A variable that the user set is never touched.
+
+TensorFlow sizes its pools by the machine's cores, whatever share of them a container may use, and the C
+library gives every large tensor back to the kernel as soon as it is freed. docs/tuning.md has the figures.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from disttrain_trainer import plan
+
+# These work only together: the C library maps a large block anyway in any arena but the first.
+ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
+
+
+def settings(job: plan.Plan, environ: Mapping[str, str], root: Path = Path("/")) -> dict[str, str]:
+    """Return the variables to add to `environ` for each of the replica's processes."""
+    if job.tuning == "none":
+        return {}
+    chosen = _thread_pools(job.cpus or cpu_quota(root), job.processes)
+    if not _has_own_allocator_settings(environ):
+        chosen.update(ALLOCATOR)
+    return {name: value for name, value in chosen.items() if name not in environ}
+
+
+def cpu_quota(root: Path) -> float | None:
+    """Return the tightest limit, in CPUs, of this process's cgroup and those above it."""
+    limits = []
+    for folder in _cgroup_folders(root):
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            # No limit is written "max" in version 2, and -1 in version 1.
+            with suppress(OSError, ValueError):
+                quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
+                if quota > 0:
+                    limits.append(quota / period)
+    return min(limits, default=None)
+
+
+def _cgroup_folders(root: Path) -> Iterator[Path]:
+    try:
+        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for membership in memberships:
+        _, controllers, path = membership.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            # A container may see its own cgroup mounted as the root, under a path that says otherwise.
+            group = Path(path.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents))
+
+
+def _thread_pools(cpus: float | None, processes: int) -> dict[str, str]:
+    if cpus is None and processes == 1:
+        return {}
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = max(1, int(min(cpus or cores, cores) / processes))
+    return {
+        "OMP_NUM_THREADS": str(threads),
+        "TF_NUM_INTRAOP_THREADS": str(threads),
+        # With one, an operation that waits for a peer would hold up all the others.
+        "TF_NUM_INTEROP_THREADS": str(max(2, threads)),
+    }
+
+
+def _has_own_allocator_settings(environ: Mapping[str, str]) -> bool:
+    return (
+        any(name.startswith("MALLOC_") for name in environ)
+        or "glibc.malloc" in environ.get("GLIBC_TUNABLES", "")
+        or "malloc" in environ.get("LD_PRELOAD", "")
+    )

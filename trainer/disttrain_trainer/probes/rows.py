@@ -27,7 +27,7 @@ def of_arguments(arguments: Any) -> Rows:
 def by_replica(strategy: Any, structure: Any) -> list[Any]:
     """Split what was given to `strategy.run` into what each of this process's devices gets."""
     leaves = [strategy.experimental_local_results(leaf) for leaf in tf.nest.flatten(structure)]
-    replicas = max(len(strategy.extended.worker_devices), 1)
+    replicas = len(strategy.extended.worker_devices) if strategy.num_replicas_in_sync > 1 else 1
     return [[parts[min(replica, len(parts) - 1)] for parts in leaves] for replica in range(replicas)]
 
 

@@ -1,0 +1,127 @@
+"""The jobs in a file, each a valid DistTrainJob whatever kind it was written as.
+
+Either every job in the file is returned or none is: the error names the file, and has a line a problem.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from disttrain.errors import InputError
+from disttrain.spec import documents, kubeflow, leniency, names
+from disttrain.spec.job import DistTrainJob
+from disttrain.spec.mistakes import closest, dotted
+from disttrain.spec.model import Json
+from disttrain.spec.parse import parse_job
+
+_KINDS = (names.KIND, *kubeflow.KINDS)
+_ANY_KIND = f"{', '.join(_KINDS[:-1])} or {_KINDS[-1]}"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    job: DistTrainJob
+    notes: list[str]
+    """What was changed or left out on the way. Notes about the whole file go with its first job."""
+    kind: str
+    """The kind that the job was written as."""
+
+
+def load(source: str) -> list[Loaded]:
+    """`source` is a path, or `-` for standard input. Returns at least one job."""
+    try:
+        return _jobs(documents.read(_contents(source)))
+    except InputError as error:
+        raise _within("standard input" if source == "-" else source, error) from None
+
+
+def _contents(source: str) -> bytes:
+    enough = documents.MAX_BYTES + 1
+    try:
+        if source == "-":
+            return sys.stdin.buffer.read(enough)
+        with open(source, "rb") as file:
+            return file.read(enough)
+    except FileNotFoundError:
+        raise InputError("no such file; check the path") from None
+    except IsADirectoryError:
+        raise InputError("it is a folder; name the manifest in it, such as job.yaml") from None
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror}); check the path and its permissions") from None
+
+
+def _jobs(contents: list[Any]) -> list[Loaded]:
+    objects = list(_objects(contents))
+    loaded: list[Loaded] = []
+    skipped: list[str] = []
+    problems: list[str] = []
+    for number, each in enumerate(objects, start=1):
+        try:
+            if _is_job(each):
+                loaded.append(_job(each))
+            else:
+                skipped.append(dotted([each["kind"]]))
+        except InputError as error:
+            problems.append(str(_within(f"document {number}", error) if len(objects) > 1 else error))
+    if problems:
+        raise InputError("\n".join(problems))
+    kinds = ", ".join(dict.fromkeys(skipped))
+    if not loaded:
+        raise InputError(f"it {f'holds only {kinds}' if skipped else 'is empty'}; give a {_ANY_KIND}")
+    _check_distinct(loaded)
+    if skipped:
+        loaded[0].notes.append(f"Skipped what is not a job ({kinds}); on a cluster, apply that with kubectl.")
+    return loaded
+
+
+def _objects(contents: list[Any]) -> Iterator[Any]:
+    for each in contents:
+        if isinstance(each, list):
+            yield from _objects(each)
+        elif isinstance(each, dict) and str(each.get("kind")).endswith("List") and "items" in each:
+            yield from _objects([each["items"] or []])
+        else:
+            yield each
+
+
+def _is_job(document: Any) -> bool:
+    if not isinstance(document, dict):
+        raise InputError(f"this is not a manifest; give a {_ANY_KIND}, with apiVersion, kind and spec")
+    kind = document.get("kind")
+    if not kind or not isinstance(kind, str):
+        raise InputError(f"kind: missing; set it to {_ANY_KIND}")
+    if kind in _KINDS:
+        return True
+    # Kubernetes' own Job is a near miss for TFJob, so the API group decides what is a slip.
+    group = str(document.get("apiVersion")).partition("/")[0]
+    if group == names.GROUP or kind.lower() == names.KIND.lower():
+        raise InputError(f"kind: not a known kind; did you mean {names.KIND}?")
+    if group == kubeflow.GROUP and (meant := closest(kind, kubeflow.KINDS)):
+        raise InputError(f"kind: DistTrain does not run this kind; did you mean {meant}?")
+    return False
+
+
+def _job(document: Json) -> Loaded:
+    notes: list[str] = []
+    kind = document["kind"]
+    document = leniency.as_written(document, notes)
+    if kind == names.KIND:
+        return Loaded(parse_job(leniency.spelled_out(document)), notes, kind)
+    converted = kubeflow.convert(document, notes)
+    try:
+        return Loaded(parse_job(converted), notes, kind)
+    except InputError as error:
+        raise _within(f"as a {names.KIND}", error) from None
+
+
+def _check_distinct(loaded: list[Loaded]) -> None:
+    seen = set()
+    for each in loaded:
+        if (key := (each.job.namespace, each.job.name)) in seen:
+            raise InputError(f"metadata.name: two jobs are named {each.job.name}; rename one")
+        seen.add(key)
+
+
+def _within(place: str, error: InputError) -> InputError:
+    return InputError("\n".join(f"{place}: {line}" for line in str(error).splitlines()))

@@ -137,7 +137,7 @@ class JobSpec(InputModel):
     roles: Roles
     """The replicas, by role."""
     template: Json | None = None
-    """A PodTemplateSpec for every role. Its main container is `trainer`, else `tensorflow`, else the first."""
+    """A PodTemplateSpec for all roles. The main container is `trainer`, `tensorflow` or else the first."""
     batch_size: int | None = Field(default=None, ge=1, le=2**31 - 1)
     """Examples that a device takes in a step. Used only where they cannot be observed."""
     port: int = Field(default=2222, ge=1, le=65534)

@@ -95,6 +95,12 @@ RULES = (
         f"{_count_cel(*TRAINING_ROLES)} > 1 && {_count_cel('ps')} == 0",
         (Strategy.ESTIMATOR, Strategy.TENSOR2TENSOR),
     ),
+    _at_most(
+        1,
+        ("master", "evaluator"),
+        "a master evaluates by itself, and Estimator refuses an evaluator beside it; rename master to chief",
+        Strategy.ESTIMATOR,
+    ),
     Rule(
         "roles",
         "in synchronous tensor2tensor one trainer drives and the ps replicas compute; "

@@ -143,6 +143,13 @@ class Status(Model):
     def condition(self, kind: str) -> Condition | None:
         return next((each for each in self.conditions if each.type == kind), None)
 
+    def enter(self, phase: Phase, reason: str, message: str, now: datetime) -> None:
+        self.phase = phase
+        self.set_condition("Running", phase is Phase.RUNNING, reason, message, now)
+        if phase.finished:
+            self.set_condition(phase.value, True, reason, message, now)
+            self.completion_time = now
+
     def set_condition(self, kind: str, holds: bool, reason: str, message: str, now: datetime) -> None:
         value: Literal["True", "False"] = "True" if holds else "False"
         old = self.condition(kind)

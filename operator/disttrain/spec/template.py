@@ -131,7 +131,7 @@ def _gpus(role: Role, main: Json, where: str) -> int:
 
 
 def _merged(base: Json, over: Json) -> Json:
-    """As in a strategic merge patch: maps merge, lists of named things merge by name, the rest is replaced."""
+    """As in a strategic merge: maps merge, lists of named things merge by name, the rest is replaced."""
     result = dict(base)
     for field, value in over.items():
         old = result.get(field)
@@ -156,7 +156,7 @@ def _checked(value: Any, shape: Any, path: str) -> Any:
     """A copy of `value` without nulls, if it has the given shape."""
     kind = shape if isinstance(shape, type) else type(shape)
     if not isinstance(value, kind):
-        wanted = {dict: "a mapping", list: "a list", str: "text in quotes"}[kind]
+        wanted = {"dict": "a mapping", "list": "a list", "str": "text in quotes"}[kind.__name__]
         raise InputError(f"{path}: this has the wrong type for a pod; write it as {wanted}")
     if isinstance(value, list):
         return [_checked(each, shape[0], f"{path}[{i}]") for i, each in enumerate(value)]

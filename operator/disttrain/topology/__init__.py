@@ -4,6 +4,7 @@ Pure. A strategy is one module and one row of the table below.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from disttrain.spec.job import DistTrainJob, JobSpec, Strategy
 from disttrain.spec.names import host_name, replica_name
@@ -23,12 +24,14 @@ _STRATEGIES: dict[Strategy, Callable[[JobSpec, Sequence[Replica]], Layout]] = {
 _DUTIES = {"ps": Duty.SERVE, "evaluator": Duty.EVALUATE}
 
 
-def lay_out(job: DistTrainJob, addresses: Addresses | None = None) -> Layout:
+def lay_out(job: DistTrainJob, addresses: Addresses | None = None, *, use_gpus: bool = True) -> Layout:
     """Raises InputError for what the shape rules cannot see, such as flags and templates."""
     address_of = addresses or cluster_addresses(job)
     replicas = []
     for name, role in job.spec.roles.present().items():
         template = resolve(job.spec, name, role)
+        if not use_gpus:
+            template = replace(template, gpus=0)
         duty = _DUTIES.get(name, Duty.TRAIN)
         replicas += [
             Replica(

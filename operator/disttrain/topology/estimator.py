@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from disttrain.spec.job import JobSpec
 from disttrain.topology.layout import Layout, Replica, led_by
 
+GRACE_SECONDS = 60
+"""A worker that started late may still be building its graph when the leader ends."""
+
 
 def lay_out(spec: JobSpec, replicas: Sequence[Replica]) -> Layout:
     replicas, notes = led_by("master" if replicas[0].role == "master" else "chief", replicas)
@@ -13,7 +16,7 @@ def lay_out(spec: JobSpec, replicas: Sequence[Replica]) -> Layout:
         synchronous=False,
         cluster_types=("chief", "master", "worker", "ps"),
         environment="cloud",
-        leader_decides=True,
+        grace_after_leader=GRACE_SECONDS,
         notes=[*notes, *shared_folder_warning(replicas)],
     )
 
@@ -24,8 +27,8 @@ def shared_folder_warning(replicas: Sequence[Replica]) -> list[str]:
     if len(replicas) == 1 or not without:
         return []
     return [
-        f"No shared volume is mounted for {', '.join(without)}. On a cluster every pod must see the same model "
-        "folder: mount a ReadWriteMany volume in spec.template, or use an object store."
+        f"No shared volume is mounted for {', '.join(without)}. On a cluster every pod must see the same "
+        "model folder: mount a ReadWriteMany volume in spec.template, or use an object store."
     ]
 
 

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from disttrain.errors import InputError
 from disttrain.spec.job import JobSpec
+from disttrain.spec.template import resolve
 from disttrain.topology.layout import Layout, Replica
 
 _LAUNCHERS = ("horovodrun", "mpirun", "mpiexec")
@@ -23,7 +24,9 @@ def lay_out(spec: JobSpec, replicas: Sequence[Replica]) -> Layout:
             f"spec.command: DistTrain starts the ranks itself; remove {launcher} and its flags, and keep the "
             "training command that follows them"
         )
-    processes = spec.roles.present()["worker"].processes or first.gpus or 1
+    # From the manifest, so that a machine with no GPU runs as many ranks as the cluster would.
+    role = spec.roles.present()["worker"]
+    processes = role.processes or resolve(spec, "worker", role).gpus or 1
     ranks = {"rendezvous": first.address, "pods": len(replicas), "processes": processes}
     return Layout(
         [

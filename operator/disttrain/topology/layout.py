@@ -71,8 +71,8 @@ class Layout:
     """The task types that TF_CONFIG lists. With none, there is no TF_CONFIG."""
     environment: str | None = None
     """TF_CONFIG's `environment`."""
-    leader_decides: bool = False
-    """The job has succeeded when the leader has, whatever the other trainers do."""
+    grace_after_leader: int | None = None
+    """If set, the job has succeeded when the leader has, and the other trainers get these seconds to end."""
     notes: Sequence[str] = ()
     """Corrections and warnings for the user."""
 

@@ -1,12 +1,14 @@
 """`t2t-trainer`: its roles, and the flags that must agree with them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import PurePosixPath
 
 from disttrain.errors import InputError
 from disttrain.spec.job import JobSpec
-from disttrain.topology.estimator import shared_folder_warning
+from disttrain.topology.estimator import GRACE_SECONDS, shared_folder_warning
 from disttrain.topology.layout import Layout, Replica, led_by
 
 Flags = dict[str, object]
@@ -46,23 +48,30 @@ def lay_out(spec: JobSpec, replicas: Sequence[Replica]) -> Layout:
         synchronous=sync,
         cluster_types=("chief", "master", "worker", "ps"),
         environment="cloud",
-        leader_decides=True,
+        grace_after_leader=GRACE_SECONDS,
         notes=[*notes, *shared_folder_warning(replicas)],
     )
 
 
 def _check_command(replica: Replica) -> None:
-    words = [*replica.command, *replica.args]
     if not replica.command:
         raise InputError(
             "spec.command: tensor2tensor trains on several pods only under the supervisor, which needs a "
             "command to wrap; set it to [t2t-trainer]"
         )
-    if PurePosixPath(words[0]).name in ("sh", "bash") and "-c" in words and not any("$@" in w for w in words):
+    if _drops_added_words([*replica.command, *replica.args]):
         raise InputError(
-            "spec.command: the generated flags are added to the command, and `sh -c` would drop them; "
-            "run t2t-trainer directly, with its flags in spec.args"
+            "spec.command: the generated flags are added to the command, and this shell would drop them; "
+            """run t2t-trainer directly, or pass them on: [sh, -c, 'exec t2t-trainer "$@"', sh]"""
         )
+
+
+def _drops_added_words(words: Sequence[str]) -> bool:
+    """A shell's inline script sees them only as "$@", and only after a word that becomes its $0."""
+    if PurePosixPath(words[0]).name not in ("sh", "bash"):
+        return False
+    inline = list(dropwhile(lambda word: not re.fullmatch(r"-[a-z]*c[a-z]*", word), words))
+    return bool(inline) and (len(inline) < 3 or not re.search(r"\$\{?@", inline[1]))
 
 
 def _with_flags(replica: Replica, flags: Flags) -> Replica:

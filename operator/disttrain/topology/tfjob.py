@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from disttrain.spec.job import ROLE_NAMES, JobSpec
 from disttrain.topology.layout import Layout, Replica
 
+GRACE_SECONDS = 10
+"""tf-operator does not wait at all. This is long enough to get the other trainers' last steps."""
+
 
 def lay_out(spec: JobSpec, replicas: Sequence[Replica]) -> Layout:
     has_ps = any(each.role == "ps" for each in replicas)
@@ -13,5 +16,5 @@ def lay_out(spec: JobSpec, replicas: Sequence[Replica]) -> Layout:
         synchronous=not has_ps if spec.synchronous is None else spec.synchronous,
         cluster_types=ROLE_NAMES if len(replicas) > 1 else (),
         environment="cloud",
-        leader_decides=True,
+        grace_after_leader=GRACE_SECONDS,
     )

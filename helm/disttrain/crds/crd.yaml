@@ -421,8 +421,8 @@ spec:
                 description: The replicas, by role.
               template:
                 type: object
-                description: A PodTemplateSpec for every role. Its main container is `trainer`, else `tensorflow`,
-                  else the first.
+                description: A PodTemplateSpec for all roles. The main container is `trainer`, `tensorflow` or else
+                  the first.
                 x-kubernetes-preserve-unknown-fields: true
               batchSize:
                 maximum: 2147483647
@@ -615,6 +615,11 @@ spec:
                 : 0) + (has(self.roles.master) ? self.roles.master.replicas : 0) + (has(self.roles.worker) ? self.roles.worker.replicas
                 : 0) > 1 && (has(self.roles.ps) ? self.roles.ps.replicas : 0) == 0))'
               message: without a ps, several trainers share no variables and hang; add a ps, or keep one trainer
+              fieldPath: .roles
+            - rule: '!(self.strategy in [''Estimator''] && ((has(self.roles.master) ? self.roles.master.replicas
+                : 0) + (has(self.roles.evaluator) ? self.roles.evaluator.replicas : 0) > 1))'
+              message: a master evaluates by itself, and Estimator refuses an evaluator beside it; rename master
+                to chief
               fieldPath: .roles
             - rule: '!(self.strategy in [''Tensor2Tensor''] && (self.tensor2tensor.sync && ((has(self.roles.chief)
                 ? self.roles.chief.replicas : 0) + (has(self.roles.master) ? self.roles.master.replicas : 0) + (has(self.roles.worker)

@@ -1,0 +1,129 @@
+"""Progress and summaries. On a terminal the progress is one live line; elsewhere it is plain lines."""
+
+import re
+import time
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from disttrain.lifecycle.review import described
+from disttrain.spec.report import Phase, Report
+from disttrain.spec.status import Progress, Status
+
+_PLAIN_INTERVAL_SECONDS = 5
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+_MAX_LINE = 10_000
+
+
+class Display:
+    def __init__(self, *, to_stderr: bool, echoed: str | None = None) -> None:
+        """`echoed` is the replica whose output is shown."""
+        self._console = Console(stderr=to_stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
+        self._spinner = Spinner("dots")
+        self._live = Live(self._spinner, console=self._console, transient=True, refresh_per_second=4)
+        self._echoed = echoed
+        self._partial = ""
+        self._reason = ""
+        self._line = ""
+        self._line_time = float("-inf")
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        if self._echoed and self._partial:
+            self.output(self._echoed, "\n")
+        self._live.stop()
+
+    def say(self, text: str, style: str | None = None) -> None:
+        self._console.print(_ESCAPES.sub("", text), style=style)
+
+    def output(self, replica: str, text: str) -> None:
+        if replica != self._echoed:
+            return
+        *lines, partial = (self._partial + text).split("\n")
+        self._partial = partial[-_MAX_LINE:]
+        # A progress bar redraws itself with carriage returns. Only its last state is worth a line.
+        shown = (line.rstrip("\r").rpartition("\r")[2] for line in lines)
+        if lines:
+            self.say("\n".join(f"{replica} | {line}" for line in shown), "dim")
+
+    def progress(self, status: Status, progress: Progress) -> None:
+        condition = status.condition("Running")
+        if condition and condition.reason != self._reason and not status.phase.finished:
+            self._reason = condition.reason
+            self.say(f"{status.phase}: {condition.message}")
+        line = ", ".join([f"step {progress.steps:,}", *_figures(progress)]) if progress != Progress() else ""
+        self._spinner.update(text=Text(line or f"{status.phase}, no step yet"))
+        due = time.monotonic() - self._line_time >= _PLAIN_INTERVAL_SECONDS
+        if due and line != self._line and not self._console.is_terminal and not status.phase.finished:
+            self._line, self._line_time = line, time.monotonic()
+            self.say(line)
+
+    def summary(self, name: str, status: Status) -> None:
+        report, good = status.report, status.phase is Phase.SUCCEEDED
+        self.say(f"\n{name}: {status.phase}", "bold green" if good else "bold red")
+        if report:
+            self.say(table(_replica_rows(report)))
+            self.say(_totals(report))
+            for role, variables in report.tuning.items():
+                self.say(
+                    f"Tuning of {role}: " + " ".join(f"{key}={value}" for key, value in variables.items()),
+                    "dim",
+                )
+            for note in status.counts.notes:
+                self.say(f"Note: {note}")
+        counting, ending = status.condition("StepMetrics"), status.condition(status.phase)
+        if counting and counting.status == "False":
+            self.say(f"Note: {counting.message}")
+        if status.failure and not good:
+            self.say(described(status.failure))
+        elif ending:
+            self.say(ending.message)
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [["-" if each is None else str(each) for each in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _replica_rows(report: Report) -> list[Sequence[object]]:
+    rows: list[Sequence[object]] = [("REPLICA", "EXIT", "STEPS", "EXAMPLES")]
+    for each in report.replicas:
+        code = "stopped" if each.exit_code is None else each.exit_code
+        rows.append((f"{each.role}-{each.index}", code, each.steps, each.examples))
+    return rows
+
+
+def _totals(report: Report) -> str:
+    if report.source is None:
+        return "No step was seen."
+    mean = Progress(
+        examples=report.examples,
+        examples_per_second=report.examples_per_second,
+        steps_per_second=report.steps_per_second,
+    )
+    parts = [f"{report.steps:,} steps"] * bool(report.steps) + _figures(mean)
+    exchange = f"; exchange {report.exchange.method}" if report.exchange else ""
+    return f"{', '.join(parts)} (from {report.source}{exchange})"
+
+
+def _figures(progress: Progress) -> list[str]:
+    parts = []
+    if progress.examples is not None:
+        parts.append(f"{progress.examples:,} examples")
+    if progress.examples_per_second is not None:
+        parts.append(f"{progress.examples_per_second:,.1f} examples/s")
+    elif progress.steps_per_second is not None:
+        parts.append(f"{progress.steps_per_second:,.2f} steps/s")
+    if progress.step_seconds is not None:
+        parts.append(f"{progress.step_seconds * 1000:,.1f} ms a step")
+    return parts

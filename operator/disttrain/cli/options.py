@@ -1,0 +1,33 @@
+"""Options that several commands take, and the printing that goes with `--output`."""
+
+import json
+
+import click
+
+PORT = click.IntRange(1, 65535)
+
+file = click.argument("file")
+namespace = click.option(
+    "-n", "--namespace", help="The namespace. By default, the one that kubectl would use."
+)
+context = click.option("--context", help="The kubeconfig context. By default, the current one.")
+text_or_json = click.option(
+    "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="How to print the result."
+)
+yaml_or_json = click.option(
+    "-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="How to print the result."
+)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_notes(notes: list[str]) -> None:
+    for note in notes:
+        click.echo(f"Note: {note}", err=True)
+
+
+def one_or_all(documents: list[dict[str, object]]) -> object:
+    """A file usually holds one job, and then the result is not wrapped in a list."""
+    return documents[0] if len(documents) == 1 else documents

@@ -1,0 +1,1 @@
+"""The Kubernetes back end: objects, the operator, and the client behind the cluster commands."""

@@ -1,0 +1,86 @@
+"""Carries out the lifecycle's actions on the cluster. Each can be repeated without harm."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable, Sequence
+
+from disttrain.kube import labels, objects
+from disttrain.kube.api import JOBS, Api, ApiError, path_of
+from disttrain.kube.pods import Pod
+from disttrain.kube.view import ClusterView
+from disttrain.lifecycle.review import Action, DeleteJob, Halt, Obstacle, Remove, Start
+from disttrain.spec.job import DistTrainJob
+from disttrain.spec.model import Json
+from disttrain.topology.layout import Layout
+
+_BATCH = 32
+
+
+class Refused(Exception):
+    """The cluster will not have one of the job's objects, and the user needs to know why."""
+
+    def __init__(self, message: str, *, permanent: bool) -> None:
+        super().__init__(message)
+        self.obstacle = Obstacle(message[:2000], permanent)
+
+
+class Executor:
+    def __init__(self, api: Api, view: ClusterView, cluster_domain: str) -> None:
+        self._api, self._view, self._domain = api, view, cluster_domain
+
+    async def ensure_service(self, job: DistTrainJob) -> None:
+        if not self._view.services.of(job.metadata.uid or ""):
+            self._view.services.put(await self._create(job, objects.service(job)))
+
+    async def carry_out(
+        self, job: DistTrainJob, layout: Layout, pods: Sequence[Pod], actions: Sequence[Action]
+    ) -> None:
+        by_observation = {each.observed: each for each in pods}
+        starts = [layout.by_name[each.replica] for each in actions if isinstance(each, Start)]
+        if starts:
+            await self.ensure_service(job)
+            for each in objects.supporting(job, layout):
+                await self._create(job, each)
+        for at in range(0, len(starts), _BATCH):
+            batch = starts[at : at + _BATCH]
+            await _all(self._start(job, objects.pod(job, layout, each, self._domain)) for each in batch)
+
+        stops = [each for each in actions if isinstance(each, Halt | Remove)]
+        for at in range(0, len(stops), _BATCH):
+            await _all(self._stop(job, each, by_observation[each.target]) for each in stops[at : at + _BATCH])
+        if DeleteJob() in actions:
+            await self._api.delete(path_of(JOBS, job.namespace, job.name), job.metadata.uid or "")
+
+    async def _start(self, job: DistTrainJob, pod: Json) -> None:
+        self._view.pods.put(await self._create(job, pod))
+
+    async def _stop(self, job: DistTrainJob, action: Halt | Remove, pod: Pod) -> None:
+        path = path_of("pods", job.namespace, pod.name)
+        if isinstance(action, Remove):
+            await self._api.delete(path, pod.uid)
+        else:  # Past its deadline, a pod's containers are stopped while it and its logs stay.
+            await self._api.patch(path, {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": 1}})
+
+    async def _create(self, job: DistTrainJob, body: Json) -> Json:
+        kind, name = body["kind"], body["metadata"]["name"]
+        path = path_of(f"{kind.lower()}s", job.namespace)
+        try:
+            return await self._api.create(path, body)
+        except ApiError as error:
+            if error.status in (400, 403, 422):
+                # A webhook's denial is also a 400, and its verdict may change.
+                permanent = error.status != 403 and "admission webhook" not in str(error)
+                raise Refused(f"The cluster refused a {kind}: {error}", permanent=permanent) from error
+            if error.status != 409:
+                raise
+        existing = await self._api.get(f"{path}/{name}")
+        if labels.owner_uid(existing) != job.metadata.uid:
+            message = f"The {kind} {name} exists and is not this job's; wait for it to go, or rename the job."
+            raise Refused(message, permanent=False)
+        return existing
+
+
+async def _all(calls: Iterable[Awaitable[None]]) -> None:
+    """Lets every call finish before it raises, so that none outlives the pass."""
+    for result in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result

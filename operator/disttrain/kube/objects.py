@@ -1,0 +1,159 @@
+"""The Service and the pods of a job. A pod is the user's template, whole, with our additions."""
+
+import copy
+
+from disttrain.errors import InputError
+from disttrain.kube import injection, labels
+from disttrain.spec import names
+from disttrain.spec.job import DistTrainJob, Strategy
+from disttrain.spec.model import Json
+from disttrain.spec.template import GPU, main_container
+from disttrain.topology import cluster_addresses, plan
+from disttrain.topology.layout import Layout, Replica
+
+DEFAULT_CLUSTER_DOMAIN = "cluster.local"
+MAX_INLINE_REPLICAS = 64
+"""Above this, TF_CONFIG in every pod would fill etcd, so the supervisor builds it."""
+
+
+def records_port(job: DistTrainJob) -> int:
+    return job.spec.port + 1
+
+
+def check(layout: Layout) -> None:
+    """What a cluster needs and `disttrain run` does not."""
+    for replica in layout.replicas:
+        if not replica.template.main.get("image"):
+            raise InputError(f"spec.image: {replica.role} has no image, and a pod needs one; set it")
+
+
+def everything(job: DistTrainJob, layout: Layout, domain: str = DEFAULT_CLUSTER_DOMAIN) -> list[Json]:
+    check(layout)
+    return [
+        service(job),
+        *supporting(job, layout),
+        *(pod(job, layout, each, domain) for each in layout.replicas),
+    ]
+
+
+def supporting(job: DistTrainJob, layout: Layout) -> list[Json]:
+    """What must exist before the pods do."""
+    return [injection.config_map(job)] if any(is_supervised(job, each) for each in layout.replicas) else []
+
+
+def is_supervised(job: DistTrainJob, replica: Replica) -> bool:
+    return job.status.supervised and bool(replica.command)
+
+
+def service(job: DistTrainJob) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": labels.owned_metadata(job, job.name),
+        "spec": {
+            "clusterIP": "None",
+            "selector": {labels.JOB: job.name},
+            # Peers must find each other in order to become ready.
+            "publishNotReadyAddresses": True,
+            "ports": [{"name": "tcp-training", "port": job.spec.port}],
+        },
+    }
+
+
+def pod(job: DistTrainJob, layout: Layout, replica: Replica, domain: str) -> Json:
+    template = copy.deepcopy(replica.template.document)
+    spec = template["spec"]
+    main = main_container(spec["containers"])
+    spec |= {
+        "hostname": names.host_name(job.name, replica.name),
+        "subdomain": job.name,
+        "restartPolicy": "Never",
+    }
+    if job.spec.strategy is Strategy.TFJOB:
+        # tf-operator has a Service a replica, and scripts rely on its bare name.
+        searches = spec.setdefault("dnsConfig", {}).setdefault("searches", [])
+        searches.append(f"{job.name}.{job.namespace}.svc.{domain}")
+
+    main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    _set_command(job, layout, replica, spec, main)
+    _add_gpus(replica.gpus, spec, main)
+    if job.spec.tuning == "auto":
+        _mount(
+            spec, main, {"name": "disttrain-shm", "emptyDir": {"medium": "Memory"}}, {"mountPath": "/dev/shm"}
+        )
+    metadata = _metadata(job, replica, template.get("metadata", {}), main["name"])
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _metadata(job: DistTrainJob, replica: Replica, given: Json, main_name: str) -> Json:
+    ours = labels.owned_metadata(job, names.pod_name(job.name, replica.name, job.status.attempts))
+    place = {
+        labels.ROLE: replica.role,
+        labels.INDEX: str(replica.index),
+        labels.ATTEMPT: str(job.status.attempts),
+    }
+    annotations = {"kubectl.kubernetes.io/default-container": main_name}
+    # A mesh proxy hangs gRPC between replicas. The template can ask for one, by label or by annotation.
+    mesh = "sidecar.istio.io/inject"
+    if mesh not in given.get("labels", {}):
+        annotations[mesh] = "false"
+    return (
+        given
+        | ours
+        | {
+            "labels": given.get("labels", {}) | ours["labels"] | place,
+            "annotations": annotations | given.get("annotations", {}) | {labels.MAIN_CONTAINER: main_name},
+        }
+    )
+
+
+def _set_command(job: DistTrainJob, layout: Layout, replica: Replica, spec: Json, main: Json) -> None:
+    supervised = is_supervised(job, replica)
+    by_pattern = supervised and bool(layout.cluster) and len(layout.replicas) > MAX_INLINE_REPLICAS
+    env = replica.env | ({} if by_pattern else plan.tf_config(layout, replica))
+    command = replica.command
+    if supervised:
+        final_file = main.get("terminationMessagePath", "/dev/termination-log")
+        place: Json = {"listen": f":{records_port(job)}", "finalFile": final_file}
+        if by_pattern:
+            place["tfConfig"] = plan.tf_config_pattern(layout, replica, cluster_addresses(job))
+        env |= plan.supervisor_plan(job.spec, replica, place)
+        command = injection.wrap(command, needed=by_pattern, final_file=final_file)
+        volume = {"name": injection.VOLUME, "configMap": {"name": injection.config_map_name(job)}}
+        _mount(spec, main, volume, {"mountPath": injection.FOLDER, "readOnly": True})
+    for key, words in (("command", command), ("args", replica.args)):
+        main.pop(key, None)
+        if words:
+            main[key] = words
+    _add_env(main, env)
+
+
+def _add_gpus(gpus: int, spec: Json, main: Json) -> None:
+    resources = main.get("resources", {})
+    if gpus:
+        main.setdefault("resources", {}).setdefault("limits", {})[GPU] = str(gpus)
+        tolerations = spec.setdefault("tolerations", [])
+        if not any(each.get("key") == GPU for each in tolerations):
+            tolerations.append({"key": GPU, "operator": "Exists", "effect": "NoSchedule"})
+        return
+    # CUDA images ask for every GPU on the node. MIG slices and resource claims are GPUs by other names.
+    by_other_name = any(
+        name.startswith("nvidia.com/") and name != GPU for name in resources.get("limits", {})
+    )
+    if not by_other_name and not resources.get("claims"):
+        _add_env(main, {"NVIDIA_VISIBLE_DEVICES": "void"})
+
+
+def _add_env(main: Json, variables: dict[str, str]) -> None:
+    """Ours go first, so that the user's can refer to them."""
+    given = main.get("env", [])
+    taken = {each.get("name") for each in given}
+    ours = [{"name": name, "value": value} for name, value in variables.items() if name not in taken]
+    main["env"] = [*ours, *given]
+
+
+def _mount(spec: Json, main: Json, volume: Json, mount: Json) -> None:
+    mounts = main.setdefault("volumeMounts", [])
+    if not any(str(each.get("mountPath")).rstrip("/") == mount["mountPath"] for each in mounts):
+        mounts.append({"name": volume["name"]} | mount)
+        spec.setdefault("volumes", []).append(volume)

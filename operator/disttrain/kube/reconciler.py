@@ -1,0 +1,144 @@
+"""One pass over one job: look, decide, act, and write the status once, if nobody else has changed the job."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from disttrain import lifecycle
+from disttrain.errors import InputError
+from disttrain.kube import events, objects
+from disttrain.kube.api import JOBS, Api, ApiError, path_of
+from disttrain.kube.executor import Executor, Refused
+from disttrain.kube.monitor import Monitor
+from disttrain.kube.pods import Pod
+from disttrain.kube.view import ClusterView
+from disttrain.lifecycle.review import Review
+from disttrain.spec.job import DistTrainJob
+from disttrain.spec.model import Json
+from disttrain.spec.parse import parse_job
+from disttrain.spec.report import Phase
+from disttrain.spec.status import Status
+from disttrain.telemetry.meter import Meter
+from disttrain.telemetry.scraper import Scraper
+from disttrain.topology import lay_out
+
+REFUSAL_RETRY_SECONDS = (1, 30)
+"""A refused creation is tried again after a fifth of the time waited so far, within these bounds."""
+
+log = logging.getLogger(__name__)
+
+
+class Reconciler:
+    def __init__(self, api: Api, view: ClusterView, scraper: Scraper, cluster_domain: str) -> None:
+        self._api, self._view, self._scraper = api, view, scraper
+        self._executor = Executor(api, view, cluster_domain)
+        self.monitors: dict[str, Monitor] = {}
+
+    def meters(self) -> list[Meter]:
+        # A job and its successor of the same name overlap for a moment, and must not share series.
+        return [each.meter for uid, each in self.monitors.items() if self._view.jobs.of(uid)]
+
+    async def reconcile(self, uid: str) -> float | None:
+        stored = next(iter(self._view.jobs.of(uid)), None)
+        if stored is None or "deletionTimestamp" in stored["metadata"]:
+            self.monitors.pop(uid, None)
+            self._view.departed.pop(uid, None)
+            return None
+        try:
+            monitor = self._monitor(uid, parse_job(stored))
+        except InputError as error:
+            await self._reject(stored, str(error))
+            return None
+
+        meter, old = monitor.meter, monitor.meter.job.status
+        if self._may_be_behind(uid, meter):
+            await self._view.refresh_pods(meter.job)
+        departed = list(self._view.departed.get(uid, []))
+        pods = [*departed, *self._view.pods.of(uid)]
+        if not old.phase.finished:
+            await monitor.read_ended(pods)
+
+        now = datetime.now(UTC)
+        review = await self._decide_and_act(meter, pods, now)
+        if not old.phase.finished:
+            if review.status.phase.finished or review.status.attempts > old.attempts:
+                await monitor.read_running(
+                    pods
+                )  # The last chance to hear from replicas that will be stopped.
+            meter.annotate(review.status, now)
+            await self._write(stored, old, review.status, meter.layout.notes)
+
+        if departed:
+            del self._view.departed[uid][: len(departed)]
+            return 0
+        return review.wake_after
+
+    def _monitor(self, uid: str, job: DistTrainJob) -> Monitor:
+        known = self.monitors.get(uid)
+        # A job that has just finished starts over from its status, so that its metrics are its report.
+        if known is None or job.status.phase.finished != known.meter.job.status.phase.finished:
+            layout = lay_out(job)
+            objects.check(layout)
+            self.monitors[uid] = Monitor(self._api, self._scraper, Meter(job, layout))
+        self.monitors[uid].meter.job = job
+        return self.monitors[uid]
+
+    def _may_be_behind(self, uid: str, meter: Meter) -> bool:
+        """Whether a pod that the view lacks would be taken for lost, or for out of the way."""
+        status = meter.job.status
+        if status.phase.finished or status.phase is Phase.SUSPENDED:
+            return False
+        if not status.attempt.launched:
+            return status.attempts > 1
+        seen = {
+            each.observed.replica
+            for each in self._view.pods.of(uid)
+            if each.observed.attempt == status.attempts
+        }
+        return not meter.layout.by_name.keys() <= seen | status.attempt.exits.keys()
+
+    async def _decide_and_act(self, meter: Meter, pods: Sequence[Pod], now: datetime) -> Review:
+        job, layout, observed = meter.job, meter.layout, [each.observed for each in pods]
+        review = lifecycle.decide(job, layout, observed, now)
+        try:
+            if review.status.phase in (Phase.PENDING, Phase.RUNNING):
+                await self._executor.ensure_service(job)
+            await self._executor.carry_out(job, layout, pods, review.actions)
+        except Refused as refusal:
+            review = lifecycle.decide(job, layout, observed, now, refusal.obstacle)
+            shortest, longest = REFUSAL_RETRY_SECONDS
+            waited = (now - (review.status.attempt.start_time or now)).total_seconds()
+            review.wake_in(min(max(waited / 5, shortest), longest))
+        return review
+
+    async def _reject(self, stored: Json, message: str) -> None:
+        """For what the CRD's rules cannot see."""
+        old = Status.model_validate(stored.get("status", {}))
+        if not old.phase.finished:
+            await self._write(stored, old, lifecycle.rejected(old, message, datetime.now(UTC)), ())
+
+    async def _write(self, stored: Json, old: Status, new: Status, notes: Sequence[str]) -> None:
+        if new == old:
+            return
+        metadata = stored["metadata"]
+        path = path_of(JOBS, metadata["namespace"], metadata["name"], "status")
+        try:
+            self._view.jobs.put(await self._api.replace(path, stored | {"status": new.to_json()}))
+        except ApiError as error:
+            if error.status == 404:
+                self._view.jobs.delete(stored)
+                return
+            raise
+        now = datetime.now(UTC)
+        for reason, message in events.changes(old, new, notes):
+            await events.send(self._api, stored, reason, message, now)
+
+    async def read_trainers(self) -> list[str]:
+        """Reads every running job's replicas, and returns the jobs whose status may now be out of date."""
+        live = {uid: each for uid, each in self.monitors.items() if not each.meter.job.status.phase.finished}
+        reads = (each.read_running(self._view.pods.of(uid)) for uid, each in live.items())
+        for uid, result in zip(live, await asyncio.gather(*reads, return_exceptions=True), strict=True):
+            if isinstance(result, Exception):
+                log.warning("Could not read the trainers of %s", uid, exc_info=result)
+        return [uid for uid, each in live.items() if each.meter.job.status.phase is Phase.RUNNING]

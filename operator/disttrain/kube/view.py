@@ -1,0 +1,54 @@
+"""What the operator knows of the cluster. A change to any of it queues the job that it concerns."""
+
+from dataclasses import replace
+
+from disttrain.kube import labels, pods
+from disttrain.kube.api import JOBS, Api, path_of
+from disttrain.kube.queue import WorkQueue
+from disttrain.kube.store import Store
+from disttrain.spec.job import DistTrainJob
+from disttrain.spec.model import Json
+
+
+class ClusterView:
+    def __init__(self, api: Api, queue: WorkQueue) -> None:
+        self._api = api
+        self.jobs = Store(lambda job: str(job["metadata"]["uid"]), _without_bookkeeping, queue.add)
+        self.pods = Store(labels.owner_uid, pods.read, queue.add)
+        self.services = Store(labels.owner_uid, lambda service: str(service["metadata"]["name"]), queue.add)
+        self.stores: dict[str, Store[Json] | Store[pods.Pod] | Store[str]] = {
+            "pods": self.pods,
+            "services": self.services,
+            JOBS: self.jobs,
+        }
+        self.departed: dict[str, list[pods.Pod]] = {}
+        """Deleted pods that their job has yet to see: a last version may hold an exit and totals."""
+
+    def take(self, resource: str, event_type: str | None, item: Json) -> None:
+        if event_type != "DELETED":
+            self.stores[resource].put(item)
+            return
+        if resource == "pods" and (job := labels.owner_uid(item)):
+            pod = pods.read(item)
+            self.departed.setdefault(job, []).append(
+                replace(pod, observed=replace(pod.observed, leaving=True))
+            )
+        self.stores[resource].delete(item)
+
+    async def resync(self) -> None:
+        """A watch does not report what was deleted while it was broken."""
+        for resource, store in self.stores.items():
+            query = {} if resource == JOBS else {"labelSelector": labels.JOB}
+            store.replace(*await self._api.items(path_of(resource), **query))
+
+    async def refresh_pods(self, job: DistTrainJob) -> None:
+        listed = await self._api.items(
+            path_of("pods", job.namespace), labelSelector=f"{labels.JOB}={job.name}"
+        )
+        self.pods.replace(*listed, job=job.metadata.uid)
+
+
+def _without_bookkeeping(job: Json) -> Json:
+    return job | {
+        "metadata": {key: value for key, value in job["metadata"].items() if key != "managedFields"}
+    }

@@ -1,0 +1,27 @@
+"""Limits on how long a job may take to start, and to run."""
+
+from disttrain.lifecycle.review import Review
+from disttrain.spec.report import Failure, Phase
+
+
+def active(review: Review) -> bool:
+    status, limit = review.status, review.spec.run_policy.active_deadline_seconds
+    status.start_time = status.start_time or review.now
+    if limit is None or not review.elapsed(status.start_time, limit):
+        return False
+    message = f"The job was still active after runPolicy.activeDeadlineSeconds ({limit})."
+    review.fail(Failure(reason="DeadlineExceeded", message=message))
+    return True
+
+
+def start(review: Review) -> bool:
+    status, limit = review.status, review.spec.run_policy.start_deadline_seconds
+    since, waiting = status.attempt.start_time, status.condition("Running")
+    if limit is None or since is None or waiting is None or status.phase is Phase.RUNNING:
+        return False
+    if not review.elapsed(since, limit):
+        return False
+    review.actions.clear()
+    message = f"The job did not start within runPolicy.startDeadlineSeconds ({limit}). {waiting.message}"
+    review.fail(Failure(reason="StartDeadlineExceeded", message=message))
+    return True

@@ -1,0 +1,37 @@
+"""Starts the replicas that are missing, and says what the job is waiting for."""
+
+from disttrain.lifecycle.review import Review, Start, State
+from disttrain.spec.report import Failure, Phase
+
+
+def start_replicas(review: Review) -> bool:
+    status, obstacle = review.status, review.obstacle
+    if obstacle and obstacle.permanent:
+        review.fail(Failure(reason="InvalidSpec", message=obstacle.message))
+        return True
+
+    waiting = Phase.PENDING if status.attempts == 1 else Phase.RESTARTING
+    if obstacle:
+        review.enter(waiting, "CannotCreate", obstacle.message)
+        return False
+
+    missing = [
+        name
+        for name in review.layout.by_name
+        if name not in review.current and name not in status.attempt.exits
+    ]
+    review.actions += [Start(name, status.attempts) for name in missing]
+    status.attempt.launched = True
+
+    starting = [
+        review.current[name]
+        for name in sorted(review.current)
+        if review.current[name].state is State.STARTING
+    ]
+    if stuck := next((each for each in starting if each.reason), None):
+        review.enter(waiting, stuck.reason, f"{stuck.replica}: {stuck.message}")
+    elif starting or missing:
+        review.enter(waiting, "Starting", "The replicas are starting.")
+    else:
+        review.enter(Phase.RUNNING, "Running", "Every replica has started.")
+    return False

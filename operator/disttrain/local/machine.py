@@ -1,0 +1,48 @@
+"""What this machine has to share out: ports, cores and GPUs."""
+
+import os
+import socket
+import subprocess
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import islice
+
+from disttrain.errors import InputError
+from disttrain.topology.layout import Replica
+
+LOOPBACK = "127.0.0.1"
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        return [
+            held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)
+        ]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def gpus() -> list[str]:
+    """Those that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    try:
+        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        present = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30).stdout.split()
+    except (OSError, subprocess.SubprocessError):
+        present = []
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return present
+    return [name for each in visible.split(",") if (name := each.strip()) and not name.startswith("-")]
+
+
+def share_gpus(replicas: Sequence[Replica], available: Sequence[str]) -> dict[str, list[str]]:
+    wanted = sum(each.gpus for each in replicas)
+    if wanted > len(available):
+        raise InputError(
+            f"spec.roles: the job asks for {wanted} GPUs and this machine has {len(available)}; "
+            "lower replicas or gpus, or set CUDA_VISIBLE_DEVICES= to train on the CPU"
+        )
+    free = iter(available)
+    return {each.name: list(islice(free, each.gpus)) for each in replicas}

@@ -1,0 +1,86 @@
+"""One replica in one attempt: its supervisor's process, its log file and its final record."""
+
+import asyncio
+import codecs
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from disttrain.lifecycle.review import Observed, State
+from disttrain.local.invocation import Invocation
+from disttrain.telemetry import records
+from disttrain.telemetry.output import OutputReader
+
+STOP_GRACE_SECONDS = 3
+"""Between SIGTERM and SIGKILL. TensorFlow ignores the first, so a longer wait would seldom help."""
+
+
+class ReplicaProcess:
+    def __init__(
+        self, replica: str, attempt: int, log_file: Path, final_file: Path, reader: OutputReader
+    ) -> None:
+        self.replica, self.attempt, self.reader = replica, attempt, reader
+        self._log_file, self._final_file = log_file, final_file
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._read_to = 0
+        self._end_time: float | None = None
+        self._process: asyncio.subprocess.Process
+
+    async def start(self, invocation: Invocation, folder: Path) -> None:
+        self._final_file.unlink(missing_ok=True)
+        with self._log_file.open("ab") as log:
+            self._read_to = log.tell()
+            # -P keeps the user's folder from shadowing the supervisor's imports. A session of its own keeps
+            # Ctrl-C from reaching a replica before the launcher knows why it ended.
+            self._process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "disttrain_trainer", "--", *invocation.command),
+                cwd=folder,
+                env=invocation.env,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    @property
+    def running(self) -> bool:
+        return self._process.returncode is None
+
+    def new_output(self) -> str:
+        with suppress(OSError), self._log_file.open("rb") as log:
+            log.seek(self._read_to)
+            data = log.read()
+            self._read_to += len(data)
+            return self._decoder.decode(data)
+        return ""
+
+    def final(self) -> records.Snapshot | None:
+        with suppress(OSError):
+            return records.parse(self._final_file.read_bytes())
+        return None
+
+    def observe(self) -> Observed:
+        code = self._process.returncode
+        if code is None:
+            return Observed(self.replica, self.attempt, State.RUNNING)
+        final = self.final()
+        self._end_time = self._end_time or (final and final.end_time) or time.time()
+        return Observed(
+            self.replica,
+            self.attempt,
+            State.ENDED,
+            exit_code=code if code >= 0 else 128 - code,
+            end_time=self._end_time,
+            output=final.output.rstrip() if final else "",
+        )
+
+    async def stop(self) -> None:
+        """The supervisor passes SIGTERM on, and takes its children with it when it is killed."""
+        with suppress(ProcessLookupError):
+            self._process.terminate()
+            try:
+                await asyncio.wait_for(self._process.wait(), STOP_GRACE_SECONDS)
+            except TimeoutError:
+                self._process.kill()
+        await self._process.wait()

@@ -1,0 +1,159 @@
+"""Runs one job on this machine, with the lifecycle and the telemetry that the operator uses."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Protocol
+
+from disttrain import lifecycle
+from disttrain.errors import InputError
+from disttrain.lifecycle.review import Action, Remove, Start
+from disttrain.local import invocation, machine
+from disttrain.local.process import ReplicaProcess
+from disttrain.spec.job import DistTrainJob
+from disttrain.spec.report import Failure, Phase
+from disttrain.spec.status import Progress, Status
+from disttrain.telemetry.meter import Meter
+from disttrain.telemetry.output import OutputReader
+from disttrain.telemetry.scraper import Scraper, open_scraper
+from disttrain.topology import lay_out, plan
+from disttrain.topology.layout import Duty
+
+MAX_REPLICAS = 128
+_TICK_SECONDS = 0.2
+_SCRAPE_SECONDS = 1
+
+
+class Audience(Protocol):
+    def output(self, replica: str, text: str) -> None: ...
+
+    def progress(self, status: Status, progress: Progress) -> None: ...
+
+
+class LocalJob:
+    def __init__(self, job: DistTrainJob, folder: Path) -> None:
+        """Checks all that can be checked, and starts nothing."""
+        job = job.model_copy(update={"spec": job.spec.model_copy(update={"suspend": False})})
+        wanted = lay_out(job).replicas
+        if len(wanted) > MAX_REPLICAS:
+            raise InputError(
+                f"spec.roles: one machine runs at most {MAX_REPLICAS} replicas; use `disttrain submit`"
+            )
+        ports = iter(machine.free_ports(2 * len(wanted)))
+        addresses = {each.name: f"{machine.LOOPBACK}:{next(ports)}" for each in wanted}
+        self._record_ports = {each.name: next(ports) for each in wanted}
+
+        asks_for_gpus = any(each.gpus for each in wanted)
+        available = machine.gpus() if asks_for_gpus else []
+        layout = lay_out(job, addresses.__getitem__, use_gpus=bool(available))
+        gpus = machine.share_gpus(layout.replicas, available)
+        self._invocations = {
+            each.name: invocation.prepare(
+                job,
+                each,
+                each.env | plan.tf_config(layout, each) | {"CUDA_VISIBLE_DEVICES": ",".join(gpus[each.name])},
+                folder,
+            )
+            for each in layout.replicas
+        }
+        notes = [*layout.notes, *(note for each in self._invocations.values() for note in each.notes)]
+        if asks_for_gpus and not available:
+            notes.append("The job asks for GPUs and this machine has none, so it runs on the CPU.")
+
+        self.meter = Meter(job, replace(layout, notes=list(dict.fromkeys(notes))))
+        self._folder = folder
+        self._processes: dict[str, ReplicaProcess] = {}
+        self._scrape_time = 0.0
+
+    async def run(self, log_folder: Path, audience: Audience, interrupted: asyncio.Event) -> Status:
+        """Returns the final status, with its report. No process outlives the call."""
+        job = self.meter.job
+        with TemporaryDirectory(prefix="disttrain-") as scratch:
+            async with open_scraper() as scraper:
+                try:
+                    while not job.status.phase.finished and not interrupted.is_set():
+                        await self._read(scraper, audience)
+                        actions = self._decide()
+                        await self._carry_out(actions, log_folder, Path(scratch), scraper, audience)
+                        audience.progress(job.status, self.meter.progress(time.time()))
+                        await asyncio.sleep(0 if job.status.phase.finished else _TICK_SECONDS)
+                finally:
+                    await self._stop(list(self._processes), scraper, audience)
+
+        now = datetime.now(UTC)
+        if not job.status.phase.finished:
+            job.status.failure = Failure(reason="Interrupted", message="The run was interrupted.")
+            job.status.enter(Phase.FAILED, job.status.failure.reason, job.status.failure.message, now)
+        self.meter.annotate(job.status, now)
+        return job.status
+
+    def _decide(self) -> list[Action]:
+        job, now = self.meter.job, datetime.now(UTC)
+        review = lifecycle.decide(
+            job, self.meter.layout, [each.observe() for each in self._processes.values()], now
+        )
+        job.status = review.status
+        return review.actions
+
+    async def _carry_out(
+        self, actions: Sequence[Action], log_folder: Path, scratch: Path, scraper: Scraper, audience: Audience
+    ) -> None:
+        if removed := [each.target.replica for each in actions if isinstance(each, Remove)]:
+            await self._stop(removed, scraper, audience)
+        for action in actions:
+            if isinstance(action, Start):
+                await self._start(action, log_folder / f"{action.replica}.log", scratch / action.replica)
+
+    async def _start(self, action: Start, log_file: Path, final_file: Path) -> None:
+        spec, layout, name = self.meter.job.spec, self.meter.layout, action.replica
+        place = {
+            "listen": f"{machine.LOOPBACK}:{self._record_ports[name]}",
+            "finalFile": str(final_file),
+            "cpus": machine.cores() / len(layout.computing),
+        }
+        call = self._invocations[name]
+        call = replace(call, env=call.env | plan.supervisor_plan(spec, layout.by_name[name], place))
+        process = ReplicaProcess(name, action.attempt, log_file, final_file, OutputReader(spec.throughput))
+        await process.start(call, self._folder)
+        self._processes[name] = process
+
+    async def _stop(self, names: Sequence[str], scraper: Scraper, audience: Audience) -> None:
+        self._scrape_time = 0  # One that has to be killed leaves no final record.
+        try:
+            await self._read(scraper, audience)
+        finally:
+            await asyncio.gather(*(self._processes[name].stop() for name in names))
+        await self._read(scraper, audience)
+        for name in names:
+            del self._processes[name]
+
+    async def _read(self, scraper: Scraper, audience: Audience) -> None:
+        ledger, now = self.meter.ledger, time.time()
+        due = now - self._scrape_time >= _SCRAPE_SECONDS
+        self._scrape_time = now if due else self._scrape_time
+        from_output = not self.meter.probes_count
+
+        async def read(process: ReplicaProcess) -> None:
+            name, run = process.replica, ledger.run(process.replica, process.attempt)
+            if run.ended:
+                return
+            ended = not process.running
+            if text := process.new_output():
+                audience.output(name, text)
+            if from_output and self.meter.layout.by_name[name].duty is Duty.TRAIN and (text or ended):
+                process.reader.feed(text + "\n" * ended)
+                ledger.enter_logged(name, process.attempt, process.reader.rate())
+            if ended or due:
+                port = self._record_ports[name]
+                snapshot = (
+                    process.final() if ended else await scraper.read(machine.LOOPBACK, port, run.cursor)
+                )
+                if snapshot:
+                    ledger.enter(name, process.attempt, snapshot, now)
+            run.ended = ended
+
+        await asyncio.gather(*map(read, self._processes.values()))

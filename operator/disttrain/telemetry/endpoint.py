@@ -1,0 +1,47 @@
+"""Serves /metrics and /healthz from the event loop, so a scrape never sees a ledger in mid-update."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
+
+from disttrain.errors import InputError
+from disttrain.telemetry.meter import Meter
+from disttrain.telemetry.metrics import JobCollector
+
+
+@asynccontextmanager
+async def serve_metrics(
+    host: str | None, port: int, meters: Callable[[], Iterable[Meter]]
+) -> AsyncIterator[asyncio.Event]:
+    """Yields an event that every scrape sets. A `host` of None is every address."""
+    registry = CollectorRegistry()
+    registry.register(JobCollector(meters))
+    ProcessCollector(registry=registry)
+    scraped = asyncio.Event()
+
+    async def metrics(request: web.Request) -> web.Response:
+        scraped.set()
+        return web.Response(
+            body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+        )
+
+    async def health(request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    app = web.Application()
+    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health)])
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise InputError(
+                f"--metrics-port: cannot listen on {port} ({error.strerror}); choose another"
+            ) from None
+        yield scraped
+    finally:
+        await runner.cleanup()

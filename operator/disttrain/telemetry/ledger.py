@@ -1,0 +1,117 @@
+"""Every step of one job, across its replicas and attempts.
+
+The ledger holds the latest running totals of each run, never sums of differences, so a reading that is late,
+repeated or missed changes nothing. Runs that have ended are stored in the job's status, from which a new
+ledger starts.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+from disttrain.spec.report import ExchangeUse
+from disttrain.spec.status import Counts, LoggedRate, Tally, Totals
+from disttrain.telemetry.pace import Pace
+from disttrain.telemetry.records import Snapshot
+
+MAX_NOTES = 20
+
+
+@dataclass
+class Run:
+    """One replica in one attempt."""
+
+    tally: Tally
+    pace: Pace = field(default_factory=Pace)
+    cursor: int = 0
+    step_seconds: float | None = None
+    answered: bool = False
+    """Its supervisor has been heard from."""
+    ended: bool = False
+
+
+class Ledger:
+    def __init__(self, stored: Counts) -> None:
+        self._stored = stored.replicas
+        self._runs: dict[tuple[str, int], Run] = {}
+        self.tuning = dict(stored.tuning)
+        self.notes = list(stored.notes)
+
+    def run(self, replica: str, attempt: int) -> Run:
+        if (replica, attempt) not in self._runs:
+            self._runs[replica, attempt] = Run(
+                Tally(attempt=attempt), ended=self._is_stored(replica, attempt)
+            )
+        return self._runs[replica, attempt]
+
+    def enter(self, replica: str, attempt: int, snapshot: Snapshot, now: float) -> None:
+        run = self.run(replica, attempt)
+        if run.ended or snapshot.totals.steps < run.tally.totals.steps:
+            return
+        run.answered = True
+        run.cursor = snapshot.cursor
+        run.step_seconds = snapshot.step_seconds or run.step_seconds
+        run.pace.add(snapshot.totals.steady, now)
+        tally = run.tally
+        tally.totals, tally.source, tally.exchange = snapshot.totals, snapshot.source, snapshot.exchange
+        if snapshot.workers:
+            tally.workers = [Totals(steps=steps, examples=examples) for steps, examples in snapshot.workers]
+        if snapshot.tuning:
+            self.tuning.setdefault(replica.rpartition("-")[0], snapshot.tuning)
+        self.notes = list(dict.fromkeys([*self.notes, *snapshot.notes]))[:MAX_NOTES]
+
+    def enter_logged(self, replica: str, attempt: int, rate: LoggedRate | None) -> None:
+        self.run(replica, attempt).tally.logged = rate
+
+    def tallies(self, include: Callable[[Run], bool] = lambda run: True) -> dict[str, Tally]:
+        """By replica, over all attempts."""
+        result = dict(self._stored)
+        for (replica, attempt), run in sorted(self._runs.items(), key=lambda item: item[0][1]):
+            if not self._is_stored(replica, attempt) and include(run):
+                earlier = result.get(replica)
+                result[replica] = _followed_by(earlier, run.tally) if earlier else run.tally.model_copy()
+        return result
+
+    def to_store(self, open_attempt: int | None) -> Counts:
+        """The runs that can grow no more: all but those of `open_attempt` that have not ended."""
+        ended = self.tallies(lambda run: run.ended or run.tally.attempt != open_attempt)
+        return Counts(replicas=ended, tuning=self.tuning, notes=self.notes)
+
+    def _is_stored(self, replica: str, attempt: int) -> bool:
+        return replica in self._stored and attempt <= self._stored[replica].attempt
+
+
+def _followed_by(earlier: Tally, later: Tally) -> Tally:
+    pairs = zip_longest(earlier.workers or [], later.workers or [], fillvalue=Totals())
+    return Tally(
+        attempt=later.attempt,
+        totals=added(earlier.totals, later.totals),
+        source=later.source or earlier.source,
+        workers=[added(*pair) for pair in pairs] or None,
+        exchange=_exchange(earlier.exchange, later.exchange),
+        logged=later.logged or earlier.logged,
+    )
+
+
+def added(earlier: Totals, later: Totals) -> Totals:
+    if not earlier.steps or not later.steps:
+        return later if later.steps else earlier
+    known = earlier.examples is not None and later.examples is not None
+    return Totals(
+        steps=earlier.steps + later.steps,
+        examples=(earlier.examples or 0) + (later.examples or 0) if known else None,
+        seconds=earlier.seconds + later.seconds,
+        buckets=[a + b for a, b in zip_longest(earlier.buckets, later.buckets, fillvalue=0)],
+        last_step_time=later.last_step_time,
+        steady=later.steady if later.steady.steps else earlier.steady,
+    )
+
+
+def _exchange(earlier: ExchangeUse | None, later: ExchangeUse | None) -> ExchangeUse | None:
+    if earlier is None or later is None:
+        return later or earlier
+    return ExchangeUse(
+        method=later.method,
+        bytes=(earlier.bytes or 0) + (later.bytes or 0) or None,
+        seconds=(earlier.seconds or 0) + (later.seconds or 0) or None,
+    )

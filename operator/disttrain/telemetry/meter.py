@@ -1,0 +1,127 @@
+"""One job's telemetry, and the parts of its status that come from it."""
+
+from datetime import datetime
+
+from disttrain.spec.job import DistTrainJob
+from disttrain.spec.report import Phase, ReplicaReport, Report
+from disttrain.spec.status import Progress, Status, Totals
+from disttrain.telemetry import figures
+from disttrain.telemetry.ledger import Ledger
+from disttrain.topology.layout import Duty, Layout
+
+PROGRESS_INTERVAL_SECONDS = 10
+
+
+class Meter:
+    def __init__(self, job: DistTrainJob, layout: Layout) -> None:
+        self.job = job
+        """The back end keeps this current."""
+        self.layout = layout
+        self.ledger = Ledger(job.status.counts)
+        self._progress_time = float("-inf")
+        # An attempt that began under another operator has steps that this ledger has yet to hear of.
+        self._inherited = job.status.attempts if job.status.attempt.launched else None
+
+    @property
+    def probes_count(self) -> bool:
+        """Whether a probe has seen a step, so that the output need not be read for throughput."""
+        return bool(figures.trainers(self.layout, self.ledger.tallies()))
+
+    def is_known(self, replica: str) -> bool:
+        """Whether the ledger has the replica's steps so far. If not, its counters would seem to fall."""
+        status = self.job.status
+        if status.attempts != self._inherited or status.phase.finished:
+            return True
+        run = self.ledger.run(replica, status.attempts)
+        return run.answered or run.ended
+
+    def progress(self, now: float) -> Progress:
+        """The figures at this moment."""
+        status = self.job.status
+        if status.phase.finished:
+            return status.progress or Progress()
+        runs = [self.ledger.run(each.name, status.attempts) for each in self.layout.on_duty(Duty.TRAIN)]
+        active = [run for run in runs if not run.ended and status.phase is not Phase.SUSPENDED]
+        recent = [span for run in active if (span := run.pace.recent(now))]
+        result, _ = figures.progress(self.layout, self.ledger.tallies(), self.job.spec.batch_size, recent)
+        result.step_seconds = runs[0].step_seconds and float(f"{runs[0].step_seconds:.3g}")
+        return result
+
+    def annotate(self, status: Status, now: datetime) -> None:
+        """Adds counts, progress and, to a finished status, the report."""
+        is_open = not status.phase.finished and status.phase is not Phase.SUSPENDED
+        status.counts = self.ledger.to_store(status.attempts if is_open else None)
+        tallies = self.ledger.tallies()
+        mean, source = figures.progress(self.layout, tallies, self.job.spec.batch_size)
+        if status.phase.finished:
+            status.progress = mean
+            status.report = self._report(status, mean, source)
+        elif source and now.timestamp() - self._progress_time >= PROGRESS_INTERVAL_SECONDS:
+            latest = self.progress(now.timestamp())
+            if latest != status.progress and latest.steps >= (status.progress or latest).steps:
+                status.progress, self._progress_time = latest, now.timestamp()
+        if verdict := self._step_metrics(status, source):
+            status.set_condition("StepMetrics", *verdict, now)
+
+    def _step_metrics(self, status: Status, source: str | None) -> tuple[bool, str, str] | None:
+        if source and source.startswith("probe:"):
+            return True, "Counting", "Every step is being counted."
+        if status.condition("StepMetrics"):
+            return None
+        fallback = "Throughput is read from the log."
+        if not self.layout.leader.command:
+            return (
+                False,
+                "NoCommand",
+                f"{fallback} To count every step, set spec.command to the image's ENTRYPOINT.",
+            )
+        ran = source or status.phase is Phase.SUCCEEDED
+        heard = self.ledger.run(self.layout.leader.name, status.attempts).answered
+        if not status.supervised or (ran and not heard):
+            return (
+                False,
+                "NoPython",
+                f"{fallback} To count every step, the image needs sh and Python 3.7+ on PATH.",
+            )
+        if ran:
+            return (
+                False,
+                "NoStepsSeen",
+                f"{fallback} No probe saw a step; mark each with disttrain_trainer.step().",
+            )
+        return None
+
+    def _report(self, status: Status, mean: Progress, source: str | None) -> Report:
+        tallies = status.counts.replicas
+        shares = figures.shares(self.layout, tallies)
+        no_examples = None if mean.examples is None else 0
+        replicas = []
+        for each in self.layout.replicas:
+            share = shares.get(each.name, Totals())
+            replicas.append(
+                ReplicaReport(
+                    role=each.role,
+                    index=each.index,
+                    exit_code=status.attempt.exits.get(each.name),
+                    steps=share.steps,
+                    examples=share.examples if share.steps else no_examples,
+                )
+            )
+        leader = tallies.get(self.layout.leader.name)
+        return Report(
+            name=self.job.name,
+            strategy=self.job.spec.strategy,
+            phase=status.phase,
+            attempts=status.attempts,
+            devices=self.layout.devices,
+            steps=mean.steps,
+            examples=mean.examples,
+            examples_per_second=mean.examples_per_second,
+            steps_per_second=mean.steps_per_second,
+            source=source,
+            exchange=leader.exchange if leader else None,
+            failure=status.failure if status.phase is Phase.FAILED else None,
+            replicas=replicas,
+            tuning=status.counts.tuning,
+            notes=[*self.layout.notes, *status.counts.notes],
+        )

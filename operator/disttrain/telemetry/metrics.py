@@ -1,0 +1,105 @@
+"""The Prometheus metrics, computed from the meters at each scrape, so a deleted job's series go with it."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from itertools import accumulate, zip_longest
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from disttrain.spec.report import Phase
+from disttrain.telemetry import figures
+from disttrain.telemetry.ledger import added
+from disttrain.telemetry.meter import Meter
+from disttrain.telemetry.records import BUCKET_BOUNDS
+from disttrain.topology.layout import Duty
+
+_JOB = ("namespace", "train_job")
+_REPLICA = (*_JOB, "role", "replica")
+
+
+class JobCollector(Collector):
+    def __init__(self, meters: Callable[[], Iterable[Meter]]) -> None:
+        self._meters = meters
+
+    def collect(self) -> Iterator[Metric]:
+        families = _Families()
+        for meter in self._meters():
+            families.add_job(meter)
+            families.add_steps(meter)
+        yield from vars(families).values()
+
+
+class _Families:
+    def __init__(self) -> None:
+        def counter(name: str, text: str, labels: tuple[str, ...]) -> CounterMetricFamily:
+            return CounterMetricFamily(f"disttrain_{name}", text, labels=labels)
+
+        def gauge(name: str, text: str, labels: tuple[str, ...] = _JOB) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"disttrain_{name}", text, labels=labels)
+
+        self.steps = counter("steps", "Training steps that the replica took.", _REPLICA)
+        self.examples = counter("examples", "Examples that the replica's devices took.", _REPLICA)
+        self.last_step = gauge("last_step_timestamp_seconds", "When the replica's last step ended.", _REPLICA)
+        self.durations = HistogramMetricFamily(
+            "disttrain_step_duration_seconds", "The duration of every step of every trainer.", labels=_JOB
+        )
+        self.exchange_bytes = counter(
+            "exchange_sent_bytes", "Bytes that the gradient exchange sent.", _REPLICA
+        )
+        self.exchange_seconds = counter("exchange_seconds", "Time spent in the gradient exchange.", _REPLICA)
+        self.rate = gauge("job_examples_per_second", "The job's recent rate; once finished, its mean.")
+        self.step_rate = gauge("job_steps_per_second", "The same in steps.")
+        self.workers = gauge("job_workers", "Replicas that compute.")
+        self.devices = gauge("job_devices", "GPUs or, without any, training processes.")
+        self.restarts = counter("job_restarts", "Attempts after the first.", _JOB)
+        self.info = gauge("job_info", "The job's settings, as labels.", (*_JOB, "strategy", "scaling_group"))
+        self.phase = gauge("job_phase", "1 for the job's phase, and 0 for the others.", (*_JOB, "phase"))
+
+    def add_job(self, meter: Meter) -> None:
+        job, layout = meter.job, meter.layout
+        labels = [job.namespace, job.name]
+        self.info.add_metric([*labels, job.spec.strategy, job.spec.scaling_group or ""], 1)
+        self.workers.add_metric(labels, len(layout.computing))
+        self.devices.add_metric(labels, layout.devices)
+        self.restarts.add_metric(labels, job.status.attempts - 1)
+        for phase in Phase:
+            self.phase.add_metric([*labels, phase], int(phase is job.status.phase))
+        progress = meter.progress(time.time())
+        _add_known(self.rate, labels, progress.examples_per_second)
+        _add_known(self.step_rate, labels, progress.steps_per_second)
+
+    def add_steps(self, meter: Meter) -> None:
+        layout, tallies = meter.layout, meter.ledger.tallies()
+        job_labels = [meter.job.namespace, meter.job.name]
+        counted = [each.totals for each in figures.trainers(layout, tallies)]
+        if not counted:
+            return
+        has_examples = all(each.examples is not None for each in counted)
+        for name, share in figures.shares(layout, tallies).items():
+            replica = layout.by_name[name]
+            counter = replica if replica.duty is Duty.TRAIN else layout.leader
+            if not (replica.computes or share.steps) or not meter.is_known(counter.name):
+                continue
+            labels = [*job_labels, replica.role, name]
+            self.steps.add_metric(labels, share.steps)
+            _add_known(self.examples, labels, share.examples if has_examples else None)
+            _add_known(self.last_step, labels, share.last_step_time)
+            if name in tallies and (exchange := tallies[name].exchange):
+                _add_known(self.exchange_bytes, labels, exchange.bytes)
+                _add_known(self.exchange_seconds, labels, exchange.seconds)
+
+        if all(meter.is_known(each.name) for each in layout.on_duty(Duty.TRAIN)):
+            whole = reduce(added, counted)
+            counts = accumulate(count for _, count in zip_longest(BUCKET_BOUNDS, whole.buckets, fillvalue=0))
+            buckets = [(floatToGoString(b), n) for b, n in zip(BUCKET_BOUNDS, counts, strict=False)]  # type: ignore[no-untyped-call]
+            self.durations.add_metric(job_labels, buckets, whole.seconds)
+
+
+def _add_known(
+    family: CounterMetricFamily | GaugeMetricFamily, labels: list[str], value: float | None
+) -> None:
+    if value is not None:
+        family.add_metric(labels, value)

@@ -1,0 +1,61 @@
+"""What a supervisor says (docs/protocol.md). It comes from the user's pod, so every part is bounded."""
+
+import statistics
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, ValidationError
+
+from disttrain.spec.model import Model
+from disttrain.spec.report import ExchangeUse
+from disttrain.spec.status import Count, Totals
+
+BUCKET_BOUNDS = (
+    0.001,
+    0.0025,
+    0.005,
+    0.01,
+    0.025,
+    0.05,
+    0.1,
+    0.25,
+    0.5,
+    1,
+    2.5,
+    5,
+    10,
+    30,
+    60,
+    300,
+    float("inf"),
+)
+
+Text = Annotated[str, AfterValidator(lambda text: text[:500])]
+
+
+class Snapshot(Model):
+    format: Literal[1]
+    run: Text = ""
+    cursor: Count = 0
+    records: list[tuple[float, float, Count, Count | None]] = []
+    totals: Totals
+    workers: list[tuple[Count, Count | None]] | None = Field(default=None, max_length=4096)
+    source: Text | None = None
+    tuning: dict[Text, Text] = Field(default={}, max_length=32)
+    notes: list[Text] = []
+    exchange: ExchangeUse | None = None
+    end_time: float | None = None
+    output: str = ""
+
+    @property
+    def step_seconds(self) -> float | None:
+        """The median duration of the steps since the last read."""
+        durations = [seconds / steps for _, seconds, steps, _ in self.records if steps]
+        return statistics.median(durations) if durations else None
+
+
+def parse(text: str | bytes) -> Snapshot | None:
+    """None for anything that a supervisor did not write, such as a script's own termination message."""
+    try:
+        return Snapshot.model_validate_json(text)
+    except ValidationError:
+        return None

@@ -30,10 +30,11 @@ PROBES: tuple[tuple[str, str], ...] = (
 
 def install() -> None:
     """Attach each probe once its framework has been imported."""
-    sys.meta_path.insert(0, ImportWatcher({framework for framework, _ in PROBES}, _attach))
+    sys.meta_path.insert(0, ImportWatcher({framework for framework, _ in PROBES}, attach))
 
 
-def _attach(imported: set[str]) -> None:
+def attach(imported: set[str]) -> None:
+    """Attach the probes of the modules that are named."""
     for framework, probe in PROBES:
         if framework in imported:
             with recorder.guard(f"Attaching {probe} to {framework}"):

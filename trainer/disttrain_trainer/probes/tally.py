@@ -23,6 +23,8 @@ from disttrain_trainer import recorder
 from disttrain_trainer.probes import calls, patching
 from disttrain_trainer.probes.rows import Rows
 
+_DATASET_LOOPS = ("reduce_reduce_body", "scan_scan_body")
+
 
 class _Entry(NamedTuple):
     steps: int
@@ -65,8 +67,8 @@ class Counter:
     def __init__(self, device: str = "/CPU:0") -> None:
         # Not tf.Variable, which a strategy would mirror and a tf.function would claim.
         with tf.init_scope(), tf.device(None), tf.device(device):
-            self._variable = resource_variable_ops.ResourceVariable([0, 0, 0], False, dtype=tf.int64)
-        self.handle = self._variable.handle
+            self.variable = resource_variable_ops.ResourceVariable([0, 0, 0], False, dtype=tf.int64)
+        self.handle = self.variable.handle
         self._taken = [0, 0, 0]
 
     def handle_in(self, graph: Any) -> Any:
@@ -95,6 +97,7 @@ _thread = threading.local()
 
 def install() -> None:
     patching.wrap(ConcreteFunction, "_call_flat", _call_graph)
+    patching.wrap(ConcreteFunction, "_trackable_children", _saved_with_counter)
 
 
 def add(leader: int, steps: int, rows: Rows, started: float | None = None) -> None:
@@ -144,12 +147,15 @@ def known_to_caller(graph: Any, rows: Rows) -> bool:
 
 
 def is_control_flow(graph: Any) -> bool:
-    return bool(getattr(graph, "is_control_flow_graph", False))
+    """Whether `graph` is a loop's body or a branch. AutoGraph makes `for` over a dataset a reduction."""
+    if getattr(graph, "is_control_flow_graph", False):
+        return True
+    return getattr(graph, "name", "").startswith(_DATASET_LOOPS) and graph.outer_graph.building_function
 
 
 def _tally_of(graph: Any, leader: int) -> _Tally | None:
     """Return the tally of the function being traced, if steps by `leader` belong on it."""
-    # A session's graph has a probe of its own, and a saved model must not hold the counter.
+    # A session's graph has a probe of its own, and what is traced for saving never runs here.
     if not tf.compat.v1.executing_eagerly_outside_functions() or save_context.in_save_context():
         return None
     while is_control_flow(graph):
@@ -176,6 +182,14 @@ def _shared_counter() -> Counter:
     global _counter
     _counter = _counter or Counter()
     return _counter
+
+
+def _saved_with_counter(children: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
+    """A function that was traced for training can be saved only along with every variable that it holds."""
+    found = children(function, *args, **kwargs)
+    if _counter and any(held is _counter.variable.handle for held in function.graph.external_captures):
+        return {**found, "disttrain_counter": _counter.variable} if save_context.in_save_context() else found
+    return found
 
 
 def _call_graph(call: Callable[..., Any], function: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:

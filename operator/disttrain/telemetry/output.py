@@ -1,7 +1,7 @@
 """Throughput from what a replica prints, for jobs in which no probe counts.
 
 A reader's memory is bounded, and its result does not depend on how the text was cut into chunks. A user's
-pattern cannot hold up the operator. A count of examples comes from the log or from `batchSize`, or not at all.
+pattern cannot hold up the operator. Examples come from the log or from `batchSize`, or not at all.
 """
 
 import re

@@ -1,11 +1,33 @@
-"""TFJob and MPIJob, rewritten as DistTrainJob."""
+"""TFJob and MPIJob, rewritten as DistTrainJob.
+
+The result keeps Kubeflow's defaults and success rules. Every field is carried over or named in a note.
+"""
 
 from disttrain.errors import InputError
+from disttrain.spec import names
+from disttrain.spec.kubeflow import mpijob, tfjob
+from disttrain.spec.kubeflow.fields import Fields
 from disttrain.spec.model import Json
 
 GROUP = "kubeflow.org"
-KINDS = ("TFJob", "MPIJob")
+_CONVERTERS = {
+    "TFJob": {f"{GROUP}/v1": tfjob.convert},
+    "MPIJob": {f"{GROUP}/v1": mpijob.convert_v1, f"{GROUP}/v2beta1": mpijob.convert_v2beta1},
+}
+KINDS = tuple(_CONVERTERS)
+_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 def convert(document: Json, notes: list[str]) -> Json:
-    raise InputError("kind: this kind cannot be imported yet")
+    """The DistTrainJob, not yet validated. Adds to `notes`."""
+    root = Fields(document)
+    converters = _CONVERTERS[root.require("kind", str)]
+    version = root.require("apiVersion", str)
+    if version not in converters:
+        raise InputError(f"apiVersion: not a version that can be imported; use {' or '.join(converters)}")
+    metadata = root.require("metadata", dict)
+    spec = converters[version](root.section("spec"), notes)
+    if _QUEUE_LABEL in (Fields(metadata, "metadata").take("labels", dict) or {}):
+        notes.append(f"The label {_QUEUE_LABEL} is kept, but Kueue does not hold a DistTrainJob back.")
+    notes += [f"{path} is left out: a DistTrainJob has no such setting." for path in root.untaken()]
+    return {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": spec}

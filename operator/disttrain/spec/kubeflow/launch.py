@@ -1,0 +1,104 @@
+"""The command of one rank, cut out of the launcher's. A shell script around it keeps its meaning."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from disttrain.errors import InputError
+from disttrain.spec.kubeflow.launcher_flags import Flags, read_flags
+
+_LAUNCHERS = ("mpirun", "mpiexec", "horovodrun", "mpirun.openmpi", "mpiexec.hydra")
+_SHELLS = ("sh", "bash", "dash", "zsh")
+_TOKEN = re.compile(
+    r"""(?P<blank> [ \t]+ | \\\n | \#[^\n]* )
+      | (?P<word> (?: \$\([^()]*\) | `[^`]*` | "(?:\\.|[^"\\])*" | '[^']*' | \\[^\n] | [^\s;&|<>()'"`\\] )+ )
+      | (?P<operator> . )""",
+    re.VERBOSE | re.DOTALL,
+)
+_NEEDS_A_SHELL = re.compile(r"[$`*?~{\[]")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Launch:
+    launcher: str
+    flags: Flags
+    program: list[str]
+    """What the launcher started."""
+    command: list[str]
+    """The same, in its shell script if it needs one."""
+
+
+def read_launch(words: list[str], where: str, notes: list[str]) -> Launch:
+    script_at = next((i for i in range(2, len(words)) if re.fullmatch("-[a-z]*c[a-z]*", words[i - 1])), None)
+    if script_at and _name(words[0]) in _SHELLS:
+        return _from_script(words, script_at, where, notes)
+
+    start = _launcher_index(words, where)
+    flags, program = _split(words[start + 1 :], where)
+    assignments = [_ASSIGNMENT.fullmatch(word) for word in words[:start]]
+    flags.env = {each[1]: each[2] for each in assignments if each} | flags.env
+    if wrappers := [word for word in words[:start] if word != "env" and not _ASSIGNMENT.fullmatch(word)]:
+        notes.append(f"{where}: {wrappers[0]}, which wrapped {_name(words[start])}, is left out.")
+    return Launch(_name(words[start]), flags, program, program)
+
+
+def _from_script(words: list[str], script_at: int, where: str, notes: list[str]) -> Launch:
+    script = words[script_at].strip()
+    tokens = [each for each in _TOKEN.finditer(script) if not each["blank"]]
+    texts = [_unquoted(each[0]) if each["word"] else "" for each in tokens]
+    start = _launcher_index(texts, where)
+    end = next((i for i in range(start, len(tokens)) if tokens[i]["operator"]), len(tokens))
+    flags, program = _split(texts[start + 1 : end], where)
+    launcher = _name(texts[start])
+
+    # What only a shell can work out stays in the script.
+    computed = [name for name, value in flags.env.items() if re.search("[$`]", value)]
+    before = "".join(f'{name}="{flags.env.pop(name)}" ' for name in computed)
+    head, tail = script[: tokens[start].start()], script[tokens[end - len(program)].start() :]
+    if flags.folder and _NEEDS_A_SHELL.search(flags.folder):
+        flags.folder = None
+        flags.left_out.append("-wdir")
+    alone = texts[:start] in ([], ["exec"]) and end == len(tokens)
+    if alone and not before and not _NEEDS_A_SHELL.search(tail) and words[1:script_at] == ["-c"]:
+        return Launch(launcher, flags, program, program)
+    if not alone:
+        notes.append(f"{where}: the rest of the shell script around {launcher} now runs once in every rank.")
+    script = f"{head}env {before}{tail}" if before else head + tail
+    return Launch(launcher, flags, program, [*words[:script_at], script, *words[script_at + 1 :]])
+
+
+def _launcher_index(words: list[str], where: str) -> int:
+    found = [index for index, word in enumerate(words) if _name(word) in _LAUNCHERS]
+    if not found:
+        raise InputError(
+            f"{where}: no mpirun or horovodrun is visible, so the training command is not known; "
+            "write it out, such as [mpirun, python, train.py]"
+        )
+    if len(found) > 1:
+        raise InputError(f"{where}: it launches more than once, and a job trains once; make a job of each")
+    return found[0]
+
+
+def _split(words: list[str], where: str) -> tuple[Flags, list[str]]:
+    flags = read_flags(words, where)
+    program = words[flags.length :]
+    if not program:
+        raise InputError(f"{where}: nothing follows the launcher's flags; add the training command")
+    if program[0].startswith("$") and "/" not in program[0]:
+        raise InputError(f"{where}: {program[0]} may be flags or the training command; write it out")
+    if ":" in program:
+        raise InputError(f"{where}: ':' gives ranks different commands, and Horovod's share one; keep one")
+    return flags, program
+
+
+def _unquoted(word: str) -> str:
+    try:
+        return " ".join(shlex.split(word))
+    except ValueError:
+        return word
+
+
+def _name(word: str) -> str:
+    return PurePosixPath(word).name

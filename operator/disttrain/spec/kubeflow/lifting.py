@@ -1,0 +1,81 @@
+"""The shortest spec that gives each role the pod that it had: what all roles share is said once."""
+
+import json
+from itertools import takewhile
+
+from disttrain.spec.kubeflow.replicas import ReplicaSpec
+from disttrain.spec.model import Json
+from disttrain.spec.template import GPU, main_container
+
+
+def lift(replicas: dict[str, ReplicaSpec], notes: list[str]) -> Json:
+    """The fields `image`, `command`, `args`, `env`, `roles` and `template` of a spec."""
+    everyone = list(replicas.values())
+    spec = _shared([{"image": each.main.get("image"), "command": each.command} for each in everyone])
+    if "command" in spec:  # A role's own command would discard the job's args.
+        spec |= _shared([{"args": each.args} for each in everyone])
+    # Only a common beginning, since a variable can refer to those before it.
+    columns = zip(*(each.env for each in everyone), strict=False)
+    spec["env"] = [same[0] for same in takewhile(lambda same: same.count(same[0]) == len(same), columns)]
+
+    pods = {name: _pod(each, "image" in spec, notes) for name, each in replicas.items()}
+    shared_pod = _shared(list(pods.values()))
+    shared_metadata = _shared([each.metadata for each in everyone])
+    spec["roles"] = {
+        name: {"replicas": each.replicas}
+        | _filled(
+            **_resources(each.resources),
+            **_beyond({"command": each.command, "args": each.args}, spec),
+            env=each.env[len(spec["env"]) :],
+            template=_filled(
+                metadata=_beyond(each.metadata, shared_metadata), spec=_beyond(pods[name], shared_pod)
+            ),
+        )
+        for name, each in replicas.items()
+    }
+    return _filled(**spec, template=_filled(metadata=shared_metadata, spec=shared_pod))
+
+
+def _pod(replica: ReplicaSpec, image_is_lifted: bool, notes: list[str]) -> Json:
+    main = replica.main | _filled(ports=replica.ports)
+    if image_is_lifted:
+        main.pop("image", None)
+    rest = json.dumps([replica.env, replica.pod, replica.metadata])
+    if main.keys() <= {"name"} and not replica.sidecars and str(main.get("name")) not in rest:
+        return replica.pod
+
+    containers = [main]
+    for sidecar in replica.sidecars:
+        name = str(sidecar.get("name"))
+        if main_container([{"name": str(main.get("name"))}, {"name": name}])["name"] == name:
+            sidecar = sidecar | {"name": f"{name}-sidecar"}
+            notes.append(
+                f"The container {name} of {replica.path} is now {name}-sidecar: under its old name it would "
+                "be taken for the one that trains."
+            )
+        containers.append(sidecar)
+    return {"containers": containers} | replica.pod
+
+
+def _resources(resources: Json) -> Json:
+    limits, requests = resources.get("limits"), resources.get("requests", {})
+    if not isinstance(limits, dict) or not isinstance(requests, dict):
+        return {"resources": resources}
+    gpus = str(limits.get(GPU))
+    if not gpus.isdecimal() or len(gpus) > 2 or str(requests.get(GPU, gpus)) != gpus:
+        return {"resources": resources}
+    others = {"limits": _beyond(limits, {GPU: gpus}), "requests": _beyond(requests, {GPU: gpus})}
+    return {"gpus": int(gpus), "resources": _filled(**resources | others)}
+
+
+def _shared(mappings: list[Json]) -> Json:
+    first, *rest = mappings
+    return {key: value for key, value in first.items() if all(each.get(key) == value for each in rest)}
+
+
+def _beyond(mapping: Json, shared: Json) -> Json:
+    return {key: value for key, value in mapping.items() if key not in shared}
+
+
+def _filled(**fields: object) -> Json:
+    return {name: value for name, value in fields.items() if value}

@@ -7,9 +7,8 @@ import os
 
 from disttrain_trainer import plan
 from disttrain_trainer.console import say
+from disttrain_trainer.exchange.settings import METHODS, Settings
 from disttrain_trainer.supervisor.replica import supervise
-
-EXCHANGE_METHODS = ("native", "exact", "fp16", "lowRank", "periodic", "auto")
 
 
 def main(arguments: list[str]) -> int:
@@ -18,7 +17,7 @@ def main(arguments: list[str]) -> int:
         usage="%(prog)s [--exchange METHOD] -- COMMAND...",
         description="Run a training command, wait for its peers, tune it and count its steps.",
     )
-    parser.add_argument("--exchange", choices=EXCHANGE_METHODS, help="how gradients travel between workers")
+    parser.add_argument("--exchange", choices=METHODS, help="how gradients travel between workers")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="what to run")
     options = parser.parse_args(arguments)
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
@@ -28,6 +27,7 @@ def main(arguments: list[str]) -> int:
         job = plan.read()
         if options.exchange:
             job = job._replace(exchange={**(job.exchange or {}), "method": options.exchange})
+        Settings.parse(job.exchange or {})
         return supervise(command, job, launched=bool(os.environ.get(plan.VARIABLE)))
     except plan.PlanError as error:
         say(str(error))

@@ -1,0 +1,286 @@
+"""One worker of a group that trains tiny models under many methods, and writes what came of each as JSON.
+
+Usage: cases.py KERAS DEVICES OUTPUT CASE... where a case is SCENARIO:METHOD.
+"""
+
+import hashlib
+import importlib
+import json
+import os
+import sys
+import tempfile
+
+import numpy as np
+import tensorflow as tf
+
+from disttrain_trainer import exchange
+from disttrain_trainer.exchange import auto, periodic
+from disttrain_trainer.exchange.settings import Settings
+
+library, devices, output, *cases = sys.argv[1:]
+keras = importlib.import_module(library)
+
+if devices == "1":
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+else:
+    # Logical CPUs stand in for a worker's GPUs.
+    from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
+
+    logical = [tf.config.LogicalDeviceConfiguration()] * int(devices)
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
+    CollectiveAllReduceExtended._initialize_local_devices = lambda self, resolver, worker: (
+        tuple(f"{worker}/device:CPU:{index}" for index in range(int(devices))),
+        "CPU",
+    )
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+
+WORKER = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
+REPLICAS = strategy.num_replicas_in_sync
+# The first kernel is just over a megabyte, so that it travels alone.
+WIDTH, HIDDEN, CLASSES = 1024, 260, 4
+TRUTH = np.random.default_rng(0).normal(size=(WIDTH, CLASSES)).astype("float32") / 32
+
+
+def fixed(seed):
+    return keras.initializers.GlorotUniform(seed=seed)
+
+
+def network():
+    return keras.Sequential(
+        [
+            keras.Input((WIDTH,)),
+            keras.layers.Dense(HIDDEN, activation="tanh", kernel_initializer=fixed(1)),
+            keras.layers.Dense(CLASSES, kernel_initializer=fixed(2), dtype="float32"),
+        ]
+    )
+
+
+def batches(rows=lambda replica: 8, scale=lambda replica: 1):
+    """A batch for each replica of this worker, different on every replica."""
+
+    def batch(context):
+        replica = WORKER * int(devices) + context.replica_id_in_sync_group % int(devices)
+        x = np.random.default_rng(replica + 1).normal(size=(rows(replica), WIDTH)).astype("float32")
+        return tf.constant(x), tf.constant(x @ TRUTH * np.float32(scale(replica)))
+
+    return strategy.experimental_distribute_values_from_function(batch)
+
+
+def loss_of(model, x, y):
+    return tf.reduce_sum(tf.square(model(x) - y)) / (8 * REPLICAS)
+
+
+def stepper(model, *optimizers, compiled=True):
+    """A step in which the optimizers share the model's variables out."""
+
+    def step(batch):
+        with tf.GradientTape() as tape:
+            loss = loss_of(model, *batch)
+        pairs = list(zip(tape.gradient(loss, model.trainable_variables), model.trainable_variables))
+        for index, optimizer in enumerate(optimizers):
+            optimizer.apply_gradients(pairs[index :: len(optimizers)])
+
+    def run(batch):
+        strategy.run(step, args=(batch,))
+
+    return tf.function(run, autograph=False) if compiled else run
+
+
+def train(make_optimizers, feed, compiled=True):
+    with strategy.scope():
+        model = network()
+        optimizers = make_optimizers()
+    step = stepper(model, *optimizers, compiled=compiled)
+    for batch in feed:
+        step(batch)
+    return outcome(model)
+
+
+def outcome(model, **more):
+    weights = np.concatenate([each.ravel() for each in model.get_weights()])
+    variables = [getattr(each, "_value", each) for each in model.trainable_variables]
+    copies = zip(*(variable.values for variable in variables))
+    digests = [
+        hashlib.sha256(b"".join(each.numpy().tobytes() for each in copy)).hexdigest() for copy in copies
+    ]
+    return {"digests": digests, "sample": weights[::97].tolist(), **more}
+
+
+def sgd(**options):
+    return keras.optimizers.SGD(0.001, **options)
+
+
+def untrained():
+    with strategy.scope():
+        return outcome(network())
+
+
+def loop():
+    return train(lambda: [sgd(momentum=0.5)], [batches()] * 10)
+
+
+def eager():
+    return train(lambda: [sgd()], [batches()] * 3, compiled=False)
+
+
+def clipped():
+    return train(lambda: [sgd(global_clipnorm=0.5)], [batches()] * 3)
+
+
+def two_optimizers():
+    return train(lambda: [sgd(), sgd(momentum=0.5)], [batches()] * 3)
+
+
+def legacy():
+    return train(lambda: [keras.optimizers.legacy.SGD(0.001)], [batches()] * 3)
+
+
+def own_aggregator():
+    def aggregator(pairs):
+        gradients, variables = zip(*pairs)
+        return list(zip(tf.distribute.get_replica_context().all_reduce("SUM", gradients), variables))
+
+    return train(lambda: [keras.optimizers.legacy.SGD(0.001, gradient_aggregator=aggregator)], [batches()] * 3)
+
+
+def uneven():
+    """Only some workers retrace; one batch is empty, and one too long for its factors to pay."""
+    return train(lambda: [sgd()], [batches(lambda replica, n=n: n if replica else 8) for n in (8, 3, 0, 200)])
+
+
+def huge():
+    return train(lambda: [keras.optimizers.SGD(1e-11)], [batches(scale=lambda replica: 1e9)] * 2)
+
+
+def sparse_and_missing():
+    with strategy.scope():
+        model = keras.Sequential([keras.Input((2,), dtype="int32"), keras.layers.Embedding(50, 4, fixed(3))])
+        unused = model.add_weight(name="unused", shape=[3], initializer="ones")
+        optimizer = sgd()
+
+    def step():
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.square(model(tf.stack([[0, 24 + replica]])) - 1))
+        variables = [unused, *model.layers[0].trainable_variables]
+        gradients = tape.gradient(loss, variables)
+        assert gradients[0] is None and isinstance(gradients[1], tf.IndexedSlices)
+        optimizer.apply_gradients(zip(gradients, variables))
+
+    tf.function(lambda: strategy.run(step), autograph=False)()
+    return outcome(model, sample=model.layers[0].get_weights()[0].ravel().tolist())
+
+
+def dataset(poisoned_step=None):
+    def of_worker(context):
+        x = np.random.default_rng(WORKER + 1).normal(size=(7 * int(devices), 8, WIDTH)).astype("float32")
+        y = x @ TRUTH
+        if WORKER == 1 and poisoned_step is not None:
+            y[poisoned_step * int(devices)] = np.nan
+        return tf.data.Dataset.from_tensor_slices((x, y))
+
+    return strategy.distribute_datasets_from_function(of_worker)
+
+
+def fit(**options):
+    with strategy.scope():
+        model = network()
+        model.compile(optimizer=sgd(), loss="mse", **options)
+    model.fit(dataset(), steps_per_epoch=7, verbose=0)
+    return outcome(model)
+
+
+def fit_in_loops():
+    return fit(steps_per_execution=3)
+
+
+def mixed_with_nan():
+    keras.mixed_precision.set_global_policy("mixed_float16")
+    with strategy.scope():
+        model = network()
+        model.compile(optimizer=keras.mixed_precision.LossScaleOptimizer(sgd()), loss="mse")
+    keras.mixed_precision.set_global_policy("float32")
+    model.fit(dataset(poisoned_step=2), steps_per_epoch=7, verbose=0)
+    return outcome(model)
+
+
+def feedback():
+    """One gradient and then zeros: all that arrives after the first step is what error feedback kept."""
+    with strategy.scope():
+        weight = tf.Variable(tf.zeros([256, 256]))
+        optimizer = keras.optimizers.SGD(1.0)
+    random = np.random.default_rng(0)
+    gradient = (random.normal(size=(256, 12)) @ random.normal(size=(12, 256))).astype("float32")
+
+    @tf.function(autograph=False)
+    def step(value):
+        strategy.run(lambda: optimizer.apply_gradients([(value / REPLICAS, weight)]))
+
+    errors = []
+    for index in range(12):
+        step(tf.constant(gradient * (index == 0)))
+        errors.append(float(np.linalg.norm(weight.numpy() + gradient) / np.linalg.norm(gradient)))
+    return {"errors": errors}
+
+
+def resumed():
+    """Restores a checkpoint into a new model whose step is already traced."""
+    path = os.path.join(tempfile.mkdtemp(dir=os.path.dirname(output)), "checkpoint")
+    with strategy.scope():
+        first, second, optimizers = network(), network(), (sgd(), sgd())
+    before, after, batch = stepper(first, optimizers[0]), stepper(second, optimizers[1]), batches()
+    for _ in range(5):
+        before(batch)
+    tf.train.Checkpoint(weights=first.weights).write(path)
+    after.get_concrete_function(batch)
+    tf.train.Checkpoint(weights=second.weights).read(path)
+    saved = outcome(second)["digests"]
+    for _ in range(5):
+        after(batch)
+    return outcome(second, saved=saved)
+
+
+def read_by_one_worker():
+    with strategy.scope():
+        model, optimizer = network(), sgd()
+    step, batch = stepper(model, optimizer), batches()
+    patience, periodic.MEETING_SECONDS = periodic.MEETING_SECONDS, 1
+    for index in range(6):
+        step(batch)
+        if WORKER == 0 and index in (1, 2):
+            model.weights[0].numpy()
+    periodic.MEETING_SECONDS = patience
+    return outcome(model)
+
+
+def decisions():
+    """Feeds `auto` made-up (step, wait) seconds for each method, which only the last worker sees in full."""
+    links = {
+        "fast": {"exact": (1, 0.05)},
+        "latency": {"exact": (0.01, 0.005)},
+        "middling": {"exact": (1.5, 0.5), "fp16": (1.1, 0.1)},
+        "slow": {"exact": (9, 8), "fp16": (5, 4), "lowRank": (1.1, 0.1)},
+        "no cure": {"exact": (2, 1), "fp16": (2, 1), "lowRank": (2.5, 1)},
+    }
+    chosen = {}
+    for serial, (link, timings) in enumerate(links.items(), start=10_000):
+        method, now, chosen[link] = auto.Auto(Settings("auto"), strategy, [], serial), 1e9, []
+        observe = tf.function(method.observe, autograph=False)
+        for _ in range(4 * auto.TRIAL_STEPS):
+            chosen[link].append(method.name())
+            step, wait = timings[method.name()]
+            now += step
+            observe(*tf.unstack(tf.constant([now, wait if WORKER else step], tf.float64)))
+    return chosen
+
+
+results = {}
+for case in cases:
+    print(case, flush=True)
+    scenario, method = case.split(":")
+    exchange.use(method, period=4)
+    sent = exchange.statistics()["bytes"] or 0
+    results[case] = globals()[scenario]()
+    results[case]["bytes"] = (exchange.statistics()["bytes"] or 0) - sent
+with open(output, "w") as file:
+    json.dump(results, file)

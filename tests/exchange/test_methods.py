@@ -1,0 +1,179 @@
+"""Every method on real workers. TensorFlow starts slowly, so each group runs all of its cases in one go."""
+
+import json
+import sys
+from functools import cache
+
+import numpy as np
+import pytest
+
+from disttrain_trainer.exchange.auto import TRIAL_STEPS
+from tests.exchange.group import SCRIPTS, run_group
+
+pytestmark = pytest.mark.training
+
+EVERY = "native exact fp16 lowRank periodic auto"
+# name: (workers, Keras, devices a worker, {scenario: methods})
+GROUPS = {
+    "keras3": (
+        2,
+        "keras",
+        1,
+        {
+            "untrained": "native",
+            "loop": EVERY,
+            "fit": "native exact periodic",
+            "eager": "native exact lowRank periodic",
+            "clipped": "native exact",
+            "two_optimizers": "native exact lowRank",
+            "uneven": "native exact fp16",
+            "huge": "native fp16",
+            "sparse_and_missing": "native exact periodic",
+            "mixed_with_nan": "exact periodic",
+            "feedback": "lowRank",
+            "resumed": "native lowRank periodic",
+            "decisions": "auto",
+            "read_by_one_worker": "periodic",
+        },
+    ),
+    "tf-keras on two devices": (
+        2,
+        "tf_keras",
+        2,
+        {
+            "untrained": "native",
+            "loop": EVERY,
+            "eager": "native exact",
+            "fit_in_loops": "native exact periodic",
+            "legacy": "native exact",
+            "own_aggregator": "native fp16",
+            "sparse_and_missing": "native lowRank",
+            "mixed_with_nan": "native fp16 lowRank",
+        },
+    ),
+    "three workers": (3, "keras", 1, {"untrained": "native", "loop": EVERY}),
+    "four workers": (4, "keras", 1, {"untrained": "native", "loop": EVERY}),
+}
+CASES = [
+    (group, scenario, method)
+    for group, (*_, scenarios) in GROUPS.items()
+    for scenario, methods in scenarios.items()
+    for method in methods.split()
+]
+TRAINED = [case for case in CASES if case[1] not in ("untrained", "feedback", "decisions")]
+# How far a method's weights may lie from TensorFlow's own, as a share of how far training moved them.
+TOLERANCE = {"exact": 1e-3, "auto": 0.5, "fp16": 5e-3, "lowRank": 0.5, "periodic": 0.25}
+
+
+class Results:
+    def __init__(self, folders):
+        self._folders = folders
+        self._run = cache(self._run_or_fail)
+
+    def _run_or_fail(self, group):
+        workers, keras, devices, _ = GROUPS[group]
+        folder = self._folders.mktemp("group")
+        cases = [f"{scenario}:{method}" for name, scenario, method in CASES if name == group]
+        command = [sys.executable, SCRIPTS / "cases.py", keras, devices, folder / "{}.json", *cases]
+        try:
+            finals = run_group(
+                folder, workers, command, env={"TF_USE_LEGACY_KERAS": str(int(keras != "keras"))}
+            )
+        except (AssertionError, TimeoutError) as error:
+            return error
+        return finals, [json.loads((folder / f"{index}.json").read_text()) for index in range(workers)]
+
+    def _of(self, group):
+        outcome = self._run(group)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def notes(self, group):
+        return " ".join(self._of(group)[0][0]["notes"])
+
+    def workers(self, group, scenario, method):
+        return [worker[f"{scenario}:{method}"] for worker in self._of(group)[1]]
+
+    def weights(self, *case):
+        return np.array(self.workers(*case)[0]["sample"])
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    return Results(tmp_path_factory)
+
+
+@pytest.mark.parametrize(("group", "scenario", "method"), TRAINED)
+def test_all_devices_end_with_equal_finite_weights(results, group, scenario, method):
+    workers = results.workers(group, scenario, method)
+    assert len({digest for worker in workers for digest in worker["digests"]}) == 1
+    assert np.isfinite(workers[0]["sample"]).all()
+
+
+@pytest.mark.parametrize(
+    ("group", "scenario", "method"),
+    [case for case in TRAINED if case[2] != "native" and (*case[:2], "native") in CASES],
+)
+def test_weights_follow_tensorflows_own(results, group, scenario, method):
+    stock, ours = (results.weights(group, scenario, each) for each in ("native", method))
+    if scenario == "sparse_and_missing":
+        np.testing.assert_allclose(ours, stock, atol=1e-4)
+    else:
+        moved = np.linalg.norm(stock - results.weights(group, "untrained", "native"))
+        assert np.linalg.norm(ours - stock) < TOLERANCE[method] * moved
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_exact_sends_factors_and_fp16_half_as_much(results, group):
+    workers, _, devices, _ = GROUPS[group]
+    size = workers * devices
+    factors, small = 8 * (1024 + 260) * 4, (260 + 260 * 4 + 4) * 4
+    expected = 10 * (size - 1) * (factors + 2 * small / size)
+    sent = {method: results.workers(group, "loop", method)[0]["bytes"] for method in ("exact", "fp16")}
+    assert sent["exact"] == pytest.approx(expected, rel=0.01)
+    assert sent["fp16"] == pytest.approx(expected / 2, rel=0.01)
+
+
+def test_periodic_averages_each_period_and_once_before_the_weights_are_read(results):
+    weights = 1024 * 260 + 260 + 260 * 4 + 4
+    assert results.workers("keras3", "loop", "periodic")[0]["bytes"] == pytest.approx(
+        3 * 2 * weights, rel=0.01
+    )
+
+
+def test_error_feedback_delivers_what_low_rank_left_out(results):
+    errors = results.workers("keras3", "feedback", "lowRank")[0]["errors"]
+    assert errors[0] > 0.5
+    assert errors[-1] < 0.01
+
+
+@pytest.mark.parametrize("method", ["lowRank", "periodic"])
+def test_all_workers_save_the_same_checkpoint(results, method):
+    first, second = results.workers("keras3", "resumed", method)
+    assert first["saved"] == second["saved"]
+
+
+@pytest.mark.parametrize(
+    ("link", "methods"),
+    [
+        ("fast", "exact exact exact exact"),
+        ("latency", "exact exact exact exact"),
+        ("middling", "exact fp16 fp16 fp16"),
+        ("slow", "exact fp16 lowRank lowRank"),
+        ("no cure", "exact fp16 lowRank exact"),
+    ],
+)
+def test_auto_keeps_the_mildest_method_that_helped_and_switches_all_workers_at_once(results, link, methods):
+    expected = [method for method in methods.split() for _ in range(TRIAL_STEPS)]
+    assert [worker[link] for worker in results.workers("keras3", "decisions", "auto")] == [expected] * 2
+
+
+def test_reading_weights_on_one_worker_is_noted_and_does_not_hang(results):
+    assert "Not every worker reached Variable.numpy" in results.notes("keras3")
+
+
+def test_an_optimizer_that_cannot_be_hooked_is_left_alone_and_noted(results):
+    group = "tf-keras on two devices"
+    assert "has a gradient_aggregator of its own" in results.notes(group)
+    assert results.workers(group, "own_aggregator", "fp16")[0]["bytes"] == 0

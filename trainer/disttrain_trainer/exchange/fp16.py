@@ -1,0 +1,50 @@
+"""`exact` with half precision on the wire.
+
+Each tensor is scaled by the largest magnitude on any device, so a sum cannot overflow and small gradients do
+not vanish. A gradient that is not finite stays so, for a loss scaler to see.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from disttrain_trainer.exchange.exact import Exact
+from disttrain_trainer.exchange.wire import Wire
+
+# Half of what float16 holds, which leaves room for the rounding of partial sums.
+_LIMIT = 2.0**15
+# Keeps the scale of a tensor of zeros within float32.
+_SMALLEST_PEAK = 1e-30
+
+
+class Fp16(Exact):
+    def _add(self, tensors: Sequence[tf.Tensor], wire: Wire) -> list[tf.Tensor]:
+        return sum_halved(tensors, wire)
+
+    def _stack(self, matrix: tf.Tensor, wire: Wire) -> tf.Tensor:
+        if matrix.dtype.size <= 2:
+            return wire.gather(matrix)
+        (unit,) = _units([matrix], wire, addends=1)
+        return tf.cast(wire.gather(_halve(matrix, unit)), matrix.dtype) * unit
+
+
+def sum_halved(tensors: Sequence[tf.Tensor], wire: Wire) -> list[tf.Tensor]:
+    """Like `wire.sum`, in two bytes a number."""
+    dtype = tensors[0].dtype
+    if dtype.size <= 2:
+        return wire.sum(tensors)
+    units = _units(tensors, wire, addends=wire.size)
+    sums = wire.sum([_halve(tensor, unit) for tensor, unit in zip(tensors, units)])
+    return [tf.cast(total, dtype) * unit for total, unit in zip(sums, units)]
+
+
+def _units(tensors: Sequence[tf.Tensor], wire: Wire, addends: int) -> list[tf.Tensor]:
+    """Agree on what 1.0 on the wire stands for, in each tensor."""
+    peaks = tf.stack([tf.maximum(tf.reduce_max(tensor), -tf.reduce_min(tensor)) for tensor in tensors])
+    return list(tf.unstack(wire.max(tf.maximum(peaks, _SMALLEST_PEAK)) * (addends / _LIMIT)))
+
+
+def _halve(tensor: tf.Tensor, unit: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tensor * (1 / unit), tf.float16)

@@ -19,6 +19,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 100_000
 """Keys and values in a file, counting what an alias stands for each time that it is used."""
 
+_TOO_DEEP = f"this nests more than {MAX_DEPTH} levels deep; flatten it"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _Path = tuple[str | int, ...]
 _TAG = "tag:yaml.org,2002:"
@@ -113,7 +114,7 @@ def _check_limits(text: str) -> None:
             anchors.clear()
 
         if deepest > MAX_DEPTH:
-            raise _at(event, f"this nests more than {MAX_DEPTH} levels deep; flatten it")
+            raise _at(event, _TOO_DEEP)
         if values > MAX_VALUES or characters > MAX_BYTES:
             raise _at(
                 event,
@@ -174,6 +175,8 @@ def _scalar(node: yaml.Node, path: _Path) -> Any:
 def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> str:
     mark = error.problem_mark or error.context_mark
     line, column = (mark.line, mark.column) if mark else (0, 0)
+    if "nesting depth" in str(error.problem):  # The scanner looks ahead, and may meet its own limit first.
+        return f"line {line + 1}: {_TOO_DEEP}"
     cause, cure = error.problem, "check the indentation, quotes and brackets"
     if "\t" in "".join(text.splitlines()[line : line + 1])[: column + 1]:
         cause, cure = "a tab", "indent with spaces"

@@ -89,6 +89,8 @@ def _problem(error: ErrorDetails) -> str:
         return f"not a list; write it like {_LIST_EXAMPLES[str(field)]}"
     if kind == "string_type" and isinstance(error["input"], dict):
         return "YAML read this as a mapping; put it in quotes"
+    if kind == "json_invalid":
+        return "holds text that is not Unicode, or nests too deeply; correct it"
     if kind in _WANTED:
         return f"wrong type; write {_WANTED[kind]}"
     if kind in _BOUNDS:

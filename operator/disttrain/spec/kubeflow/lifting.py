@@ -42,6 +42,9 @@ def _pod(replica: ReplicaSpec, image_is_lifted: bool, notes: list[str]) -> Json:
         main.pop("image", None)
     rest = json.dumps([replica.env, replica.pod, replica.metadata])
     if main.keys() <= {"name"} and not replica.sidecars and str(main.get("name")) not in rest:
+        note = f"The container {main.get('name')} is now named trainer."
+        if main.get("name", "trainer") != "trainer" and note not in notes:
+            notes.append(note)
         return replica.pod
 
     containers = [main]

@@ -1,4 +1,4 @@
-"""Learns scikit-learn's 8x8 digits with Keras `fit`: 1,500 images in global batches of 64, 24 steps an epoch."""
+"""Learns scikit-learn's 8x8 digits with Keras `fit`: 1,500 images in batches of 64, 24 steps an epoch."""
 
 import hashlib
 import os

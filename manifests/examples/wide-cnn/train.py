@@ -1,4 +1,4 @@
-"""Trains a CNN with a 246,016 x 128 dense kernel on random images, for STEPS steps of BATCH images a replica."""
+"""Trains a CNN with a 246,016 x 128 kernel on random images: STEPS steps of BATCH images a replica."""
 
 import hashlib
 import os

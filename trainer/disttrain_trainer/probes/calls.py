@@ -64,23 +64,24 @@ class _Update(NamedTuple):
 
 
 class _Rounds:
-    """Optimizers that take turns, as a GAN's do, share a step: a new one starts when one comes round again."""
+    """Optimizers that take turns, as a GAN's do, share a step: the next starts when one comes again."""
 
     def __init__(self) -> None:
         self._round: set[int] = set()
         self._previous_round: set[int] = set()
-        self._newcomer: _Update | None = None
+        self._newcomers: list[_Update] = []
 
     def add(self, update: _Update) -> None:
-        newcomer, self._newcomer = self._newcomer, None
-        if self._round and update.leader not in self._round:
+        if self._round and update.leader not in self._round and update.steps == 1:
             self._round.add(update.leader)
             if update.leader not in self._previous_round:
-                self._newcomer = update
+                self._newcomers.append(update)
             return
-        # A new optimizer that goes twice in a row has not joined the old one but replaced it.
-        if newcomer is not None and newcomer.leader == update.leader:
-            recorder.record(LOOP, None, newcomer.steps, newcomer.examples)
+        # A new optimizer that comes round before the old ones did not join them: it replaced them.
+        while self._newcomers:
+            newcomer = self._newcomers.pop()
+            if newcomer.leader == update.leader:
+                recorder.record(LOOP, None, newcomer.steps, newcomer.examples)
         self._previous_round, self._round = self._round, {update.leader}
         recorder.record(LOOP, update.started, update.steps, update.examples)
 

@@ -1,8 +1,8 @@
 """Makes Keras 3's `fit`, `evaluate` and `predict` work under MultiWorkerMirroredStrategy.
 
-Keras fails there in two places, each an average across workers of something that cannot be averaged. Both
-repairs replace private functions, so they are made only on versions that they were written for, and change
-nothing under any other strategy.
+Keras twice averages across workers something that cannot be averaged, and with `steps_per_execution` runs
+into a fault of TensorFlow's. The repairs replace private functions, so they are made only on versions that
+they were written for, and they change only what would otherwise fail.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ def repair(keras: ModuleType) -> None:
     trainer: Any = importlib.import_module("keras.src.backend.tensorflow.trainer")
     patching.wrap(keras.Model, "_maybe_symbolic_build", _build_from_local_batch)
     trainer.reduce_per_replica = patching.wrapped(trainer.reduce_per_replica, _average_whole_values)
+    patching.wrap(tf.__internal__.FuncGraph, "capture_call_time_value", _capture_outside_loops)
 
 
 def _spans_workers(strategy: Any) -> bool:
@@ -52,3 +53,15 @@ def _average_whole_values(reduce: Callable[..., Any], values: Any, strategy: Any
     if reduction not in ("auto", "mean") or not _spans_workers(strategy):
         return reduce(values, strategy, reduction)
     return tf.nest.map_structure(lambda value: strategy.reduce("MEAN", value, axis=None), values)
+
+
+def _capture_outside_loops(
+    capture: Callable[..., Any], graph: Any, closure: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """A collective's key is fed when its function is called, which a loop's body never is."""
+    if getattr(closure, "__name__", None) != "_next_instance_key":
+        return capture(graph, closure, *args, **kwargs)
+    while getattr(graph, "is_control_flow_graph", False):
+        graph = graph.outer_graph
+    with graph.as_default():
+        return capture(graph, closure, *args, **kwargs)

@@ -33,9 +33,10 @@ class _Step:
 
     def saw_model_input(self, seen: Rows) -> None:
         """Keep the smallest: a GAN's noise has the full size when its last real batch has not."""
-        if self.model_rows is None or (isinstance(self.model_rows, int) and seen is not None):
-            both_known = isinstance(seen, int) and self.model_rows is not None
-            self.model_rows = min(seen, self.model_rows) if both_known else seen
+        if self.model_rows is None:
+            self.model_rows = seen
+        elif isinstance(self.model_rows, int) and seen is not None:
+            self.model_rows = min(seen, self.model_rows) if isinstance(seen, int) else seen
 
     def take_rows(self, graph: Any) -> Rows:
         passes, from_model, from_arguments = self.passes, self.model_rows, self.argument_rows
@@ -73,7 +74,7 @@ def watch_keras(keras: ModuleType, optimizers: list[type], method: str) -> None:
 
 
 def _standing_by() -> bool:
-    """Whether another probe has this step. A graph outlives the cover, so only `fit` keeps it from the tally."""
+    """Whether another probe has this step. A graph outlives the cover, so only `fit` takes it over."""
     if not recorder.covered():
         return False
     return calls.fitting() or bool(tf.executing_eagerly())

@@ -1,9 +1,9 @@
 """Counts steps that run inside `tf.function`, where no Python runs.
 
-A probe calls `add` where it sees a step. Run eagerly, the step is reported at once. Being traced, it is written
-on the graph, and reported whenever the graph is called: the graph itself is unchanged. Only where the host
-cannot know the count (a step in a loop or a branch, or a batch of varying size that is drawn in the graph) does
-the graph add to a counter, which lives on the CPU, so that reading it waits for no device.
+A probe calls `add` where it sees a step. Run eagerly, the step is reported at once. Being traced, it is
+written on the graph, and reported whenever the graph is called: the graph itself is unchanged. Only where the
+host cannot know the count (a step in a loop or a branch, or a batch of varying size that is drawn in the
+graph) does the graph add to a counter, which lives on the CPU, so that reading it waits for no device.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from disttrain_trainer import recorder
 from disttrain_trainer.probes import calls, patching
 from disttrain_trainer.probes.rows import Rows
 
-_DATASET_LOOPS = ("reduce_reduce_body", "scan_scan_body")
+_DATASET_LOOPS = ("Dataset_scan_", "reduce_")
 
 
 class _Entry(NamedTuple):
@@ -67,8 +67,8 @@ class Counter:
     def __init__(self, device: str = "/CPU:0") -> None:
         # Not tf.Variable, which a strategy would mirror and a tf.function would claim.
         with tf.init_scope(), tf.device(None), tf.device(device):
-            self.variable = resource_variable_ops.ResourceVariable([0, 0, 0], False, dtype=tf.int64)
-        self.handle = self.variable.handle
+            self._variable = resource_variable_ops.ResourceVariable([0, 0, 0], False, dtype=tf.int64)
+        self.handle = self._variable.handle
         self._taken = [0, 0, 0]
 
     def handle_in(self, graph: Any) -> Any:
@@ -84,6 +84,12 @@ class Counter:
             amounts = tf.convert_to_tensor([steps, examples, int(rows is None)], tf.int64)
             gen_resource_variable_ops.assign_add_variable_op(handle, amounts)
 
+    def replace_in(self, captured: list[Any]) -> list[Any]:
+        """Put a scratch variable in the counter's place: a saved model may hold only the user's own."""
+        scratch = gen_resource_variable_ops.var_handle_op(tf.int64, [3], shared_name="disttrain_scratch")
+        gen_resource_variable_ops.assign_variable_op(scratch, tf.zeros(3, tf.int64))
+        return [scratch if tensor is self.handle else tensor for tensor in captured]
+
     def take(self) -> tuple[int, int | None]:
         """Return the steps and examples since the last time."""
         now = memoryview(gen_resource_variable_ops.read_variable_op(self.handle, tf.int64)).tolist()
@@ -97,7 +103,6 @@ _thread = threading.local()
 
 def install() -> None:
     patching.wrap(ConcreteFunction, "_call_flat", _call_graph)
-    patching.wrap(ConcreteFunction, "_trackable_children", _saved_with_counter)
 
 
 def add(leader: int, steps: int, rows: Rows, started: float | None = None) -> None:
@@ -132,7 +137,8 @@ def use_counter(counter: Counter) -> None:
 @contextmanager
 def diverted() -> Iterator[list[Outcome]]:
     """Collect what this thread's calls of graphs do, in place of reporting it and reading the counter."""
-    _thread.outcomes = outcomes = []
+    outcomes: list[Outcome] = []
+    _thread.outcomes = outcomes
     try:
         yield outcomes
     finally:
@@ -147,7 +153,7 @@ def known_to_caller(graph: Any, rows: Rows) -> bool:
 
 
 def is_control_flow(graph: Any) -> bool:
-    """Whether `graph` is a loop's body or a branch. AutoGraph makes `for` over a dataset a reduction."""
+    """Whether `graph` is a loop's body or a branch. AutoGraph makes `for` over a dataset a scan."""
     if getattr(graph, "is_control_flow_graph", False):
         return True
     return getattr(graph, "name", "").startswith(_DATASET_LOOPS) and graph.outer_graph.building_function
@@ -184,23 +190,19 @@ def _shared_counter() -> Counter:
     return _counter
 
 
-def _saved_with_counter(children: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
-    """A function that was traced for training can be saved only along with every variable that it holds."""
-    found = children(function, *args, **kwargs)
-    if _counter and any(held is _counter.variable.handle for held in function.graph.external_captures):
-        return {**found, "disttrain_counter": _counter.variable} if save_context.in_save_context() else found
-    return found
-
-
-def _call_graph(call: Callable[..., Any], function: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+def _call_graph(
+    call: Callable[..., Any], function: Any, inputs: Any, captured_inputs: Any, *args: Any, **kwargs: Any
+) -> Any:
     graph = function._func_graph
     tally = getattr(graph, "_disttrain_tally", None)
     if tally is None:
-        return call(function, inputs, *args, **kwargs)
+        return call(function, inputs, captured_inputs, *args, **kwargs)
+    if tally.uses_counter and save_context.in_save_context():
+        captured_inputs = _shared_counter().replace_in(captured_inputs)
     started = time.perf_counter()
     finished = False
     try:
-        result = call(function, inputs, *args, **kwargs)
+        result = call(function, inputs, captured_inputs, *args, **kwargs)
         finished = True
         return result
     finally:

@@ -1,4 +1,4 @@
-"""Attaches the probes for `fit` and custom loops to TensorFlow 2 and to whichever Keras the script imports."""
+"""Attaches the probes for `fit` and custom loops to TensorFlow 2 and to the Keras in use."""
 
 from __future__ import annotations
 
@@ -8,18 +8,16 @@ from types import ModuleType
 
 from disttrain_trainer import versions
 
-_UNTESTED = "its steps may be miscounted"
-
 
 def attach(module: ModuleType) -> None:
     tensorflow = sys.modules.get("tensorflow")
     # Keras 3 on another back end, or TensorFlow 1, which has a probe of its own.
     if tensorflow is None or versions.parse(tensorflow.__version__) < (2, 0):
         return
+    versions.known("TensorFlow", tensorflow.__version__, "2.15", "2.22", "its steps may be miscounted")
     from disttrain_trainer.probes import fit, loop
 
     if module is tensorflow:
-        versions.known("TensorFlow", tensorflow.__version__, "2.15", "2.22", _UNTESTED)
         loop.attach(tensorflow)
         fit.attach(tensorflow)
     elif versions.parse(getattr(module, "__version__", "")) >= (3, 0):

@@ -93,7 +93,7 @@ class Names:
 
 
 def wait(hosts: list[str], names: Names, pause: Callable[[float], bool]) -> None:
-    """Return once all `hosts` resolve, or `pause` returns False. Raise TimeoutError when patience runs out."""
+    """Return once all `hosts` resolve, or `pause` returns False. Raise TimeoutError if neither comes."""
     started = time.monotonic()
     for position, host in enumerate(hosts):
         remind_at = 0.0

@@ -36,9 +36,8 @@ MODELS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help=f"of {', '.join(MODELS)}; by default those not yet run")
-    print(
-        f"| model | native, ms a step | {' | '.join(list(METHODS)[1:])} | auto chose |\n|---|--:|--:|--:|--:|---|"
-    )
+    print(f"| model | native, ms a step | {' | '.join(list(METHODS)[1:])} | auto chose |")
+    print("|---|--:|--:|--:|--:|---|")
     for model, result in run_pieces("unshaped", MODELS, parser.parse_args().models).items():
         native, *others = (result["samples"][name] for name in METHODS)
         ratios = " | ".join(paired.ratio(samples, native).text(".3f") for samples in others)

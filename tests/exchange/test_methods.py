@@ -9,6 +9,7 @@ import pytest
 
 from disttrain_trainer.exchange.auto import TRIAL_STEPS
 from tests.exchange.group import SCRIPTS, run_group
+from tests.harness.stacks import stack_bin
 
 pytestmark = pytest.mark.training
 
@@ -51,8 +52,8 @@ GROUPS = {
             "mixed_with_nan": "native fp16 lowRank",
         },
     ),
-    "three workers": (3, "keras", 1, {"untrained": "native", "loop": EVERY}),
-    "four workers": (4, "keras", 1, {"untrained": "native", "loop": EVERY}),
+    "three workers on tf215": (3, "keras", 1, {"untrained": "native", "loop": EVERY}),
+    "four workers": (4, "keras", 1, {"untrained": "native", "loop": "native exact fp16 lowRank periodic"}),
 }
 CASES = [
     (group, scenario, method)
@@ -74,7 +75,8 @@ class Results:
         workers, keras, devices, _ = GROUPS[group]
         folder = self._folders.mktemp("group")
         cases = [f"{scenario}:{method}" for name, scenario, method in CASES if name == group]
-        command = [sys.executable, SCRIPTS / "cases.py", keras, devices, folder / "{}.json", *cases]
+        python = stack_bin("tf215") / "python" if "tf215" in group else sys.executable
+        command = [python, SCRIPTS / "cases.py", keras, devices, folder / "{}.json", *cases]
         try:
             finals = run_group(
                 folder, workers, command, env={"TF_USE_LEGACY_KERAS": str(int(keras != "keras"))}

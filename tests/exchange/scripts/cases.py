@@ -116,7 +116,8 @@ def untrained():
 
 
 def loop():
-    return train(lambda: [sgd(momentum=0.5)], [batches()] * 10)
+    """The steps are short, so that local steps and shared ones lead to nearly the same place."""
+    return train(lambda: [keras.optimizers.SGD(2e-4, momentum=0.5)], [batches()] * 10)
 
 
 def eager():
@@ -140,7 +141,9 @@ def own_aggregator():
         gradients, variables = zip(*pairs)
         return list(zip(tf.distribute.get_replica_context().all_reduce("SUM", gradients), variables))
 
-    return train(lambda: [keras.optimizers.legacy.SGD(0.001, gradient_aggregator=aggregator)], [batches()] * 3)
+    return train(
+        lambda: [keras.optimizers.legacy.SGD(0.001, gradient_aggregator=aggregator)], [batches()] * 3
+    )
 
 
 def uneven():

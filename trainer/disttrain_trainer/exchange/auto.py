@@ -21,7 +21,7 @@ from disttrain_trainer.exchange.meter import local_variable
 from disttrain_trainer.exchange.method import Method
 from disttrain_trainer.exchange.wire import Wire
 
-LADDER = {"exact": Exact, "fp16": Fp16, "lowRank": LowRank}
+LADDER: dict[str, type[Method]] = {"exact": Exact, "fp16": Fp16, "lowRank": LowRank}
 TRIAL_STEPS = 6
 # The exchange is a bottleneck if it takes this share of a step, and longer than latency alone explains.
 BOTTLENECK_SHARE = 0.2

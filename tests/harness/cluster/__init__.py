@@ -19,37 +19,56 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.harness import tools
+from tests.harness import system_packages, tools
 from tests.harness.admin import Admin
 from tests.harness.checkout import CHART, ROOT
 from tests.harness.cluster import mounts
 from tests.harness.control_plane import write_kubeconfig
 from tests.harness.prometheus import Prometheus
+from tests.harness.waiting import wait_until
 
 OPERATOR_NAMESPACE = "disttrain-system"
+OPERATOR = ("deployment/disttrain", "--namespace", OPERATOR_NAMESPACE)
 
 
 @dataclass(frozen=True)
 class Cluster(Admin):
     prometheus: Prometheus
 
+    @property
+    def folder(self) -> Path:
+        """Holds every daemon's log, and goes with the cluster."""
+        return self.kubeconfig.parent
+
     def install_operator(self) -> None:
         """Install the chart, with this checkout's operator mounted into a near-empty image."""
-        self.helm(
-            *("install", "disttrain", CHART, "--namespace", OPERATOR_NAMESPACE, "--create-namespace"),
-            *("--values=-", "--wait", "--timeout=5m"),
-            input=mounts.chart_values(),
-            timeout=330,
-        )
+        release = ("disttrain", CHART, "--namespace", OPERATOR_NAMESPACE, "--create-namespace")
+        self.helm("install", *release, "--values=-", input=mounts.chart_values())
+        wait_until(self._operator_is_ready, "the operator's pod", timeout=180, interval=1)
+
+    def operator_log(self, *options: str) -> str:
+        return self.kubectl("logs", *OPERATOR, *options, check=False).stdout
+
+    def _operator_is_ready(self) -> bool:
+        for pod in self.get("pods", "--namespace", OPERATOR_NAMESPACE)["items"]:
+            for container in pod["status"].get("containerStatuses", []):
+                if container["restartCount"]:
+                    raise RuntimeError(
+                        f"the operator ended: {container['lastState']}\n{self.operator_log('--previous')}"
+                    )
+                return container["ready"]
+        return False
 
 
 @contextmanager
 def running() -> Iterator[Cluster]:
     if os.geteuid():
         raise PermissionError("the two-node cluster needs root")
+    if missing := system_packages.missing():
+        raise RuntimeError(f"the two-node cluster needs {', '.join(missing)}: run `make setup`")
     tools.folder()
     # Not pytest's folder: the paths of containerd's sockets have to be short.
-    state = Path(tempfile.mkdtemp(prefix="disttrain-"))
+    state = Path(tempfile.mkdtemp(prefix="disttrain-cluster-"))
     with socket.create_server(("127.0.0.1", 0)) as api, socket.create_server(("127.0.0.1", 0)) as prometheus:
         doors = [api.fileno(), prometheus.fileno()]
         cluster = Cluster(

@@ -4,37 +4,56 @@ Trainer pods get the environment but not the checkout's source, so `disttrain_tr
 the operator puts it there.
 """
 
+import copy
 import json
 import sys
 from pathlib import Path
 
-from tests.harness.checkout import ROOT
+import yaml
+
+from tests.harness.checkout import EXAMPLES, ROOT
 from tests.harness.cluster import images
 
 _PYTHON = [Path(folder) for folder in ("/usr/lib", "/usr/lib64", sys.base_prefix, sys.prefix)]
 
 
-def trainer_template(*folders: Path, **container) -> dict:
-    """A job's `spec.template` with Python and `folders`, which spreads the job's pods over the nodes."""
-    volumes, volume_mounts = host_paths(*_PYTHON, *folders)
-    spread = {
-        "topologyKey": "kubernetes.io/hostname",
-        "maxSkew": 1,
-        "whenUnsatisfiable": "DoNotSchedule",
-        "labelSelector": {"matchLabels": {"spread": "true"}},
-    }
-    return {
-        "metadata": {"labels": {"spread": "true"}},
-        "spec": {
-            "containers": [{"name": "trainer", "volumeMounts": volume_mounts, **container}],
-            "volumes": volumes,
-            "topologySpreadConstraints": [spread],
-        },
-    }
+def equip(job: dict, folder: Path, stack_bin: Path | None = None) -> dict:
+    """A copy of `job` that runs here, in `folder`, with the tests' Python or with another stack's.
+
+    Its pods are spread evenly over the nodes. Its own template, if any, must list the main container first.
+    """
+    job = copy.deepcopy(job)
+    job["spec"]["image"] = images.SHELL
+    template = job["spec"].setdefault("template", {})
+    pod = template.setdefault("spec", {})
+    main = pod.setdefault("containers", [{"name": "trainer"}])[0]
+
+    volumes, volume_mounts = _host_paths(*_PYTHON, folder, *([stack_bin.parent] if stack_bin else []))
+    pod.setdefault("volumes", []).extend(volumes)
+    main.setdefault("volumeMounts", []).extend(volume_mounts)
+    main["workingDir"] = str(folder)
+    if stack_bin:
+        main.setdefault("env", []).append({"name": "PATH", "value": f"{stack_bin}:/bin"})
+
+    group = {"spread": job["metadata"]["name"]}
+    template.setdefault("metadata", {}).setdefault("labels", {}).update(group)
+    pod["topologySpreadConstraints"] = [
+        {
+            "topologyKey": "kubernetes.io/hostname",
+            "maxSkew": 1,
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": group},
+        }
+    ]
+    return job
+
+
+def example(name: str, stack_bin: Path | None = None) -> dict:
+    return equip(yaml.safe_load((EXAMPLES / name / "job.yaml").read_text()), EXAMPLES / name, stack_bin)
 
 
 def chart_values() -> str:
-    volumes, volume_mounts = host_paths(*_PYTHON, ROOT / "operator", ROOT / "trainer")
+    volumes, volume_mounts = _host_paths(*_PYTHON, ROOT / "operator", ROOT / "trainer")
     repository, tag = images.OPERATOR.split(":")
     return json.dumps(
         {
@@ -45,7 +64,7 @@ def chart_values() -> str:
     )
 
 
-def host_paths(*folders: Path) -> tuple[list[dict], list[dict]]:
+def _host_paths(*folders: Path) -> tuple[list[dict], list[dict]]:
     """The volumes, and the volume mounts, that show these folders."""
     named = {f"host-{n}": str(folder) for n, folder in enumerate(sorted(set(folders))) if folder.exists()}
     return (

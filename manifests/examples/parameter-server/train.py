@@ -73,4 +73,4 @@ for epoch in range(1, EPOCHS + 1):
 
 images, labels = noisy_patterns(500)
 accuracy = np.mean(np.argmax(model(images), axis=1) == labels.numpy())
-print(f"{int(optimizer.iterations.numpy())} steps, accuracy {accuracy:.3f}")
+print(f"accuracy {accuracy:.3f}")

@@ -1,0 +1,213 @@
+"""The lifecycle, driven by a clock and replicas that the test controls."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from disttrain import lifecycle
+from disttrain.lifecycle.failure import SETTLE_SECONDS
+from disttrain.lifecycle.review import (
+    CANNOT_SUPERVISE,
+    DeleteJob,
+    Halt,
+    Observed,
+    Obstacle,
+    Remove,
+    Start,
+    State,
+)
+from disttrain.topology import lay_out
+from tests.harness.jobs import job
+
+
+class World:
+    def __init__(self, **spec):
+        self.job = job(**spec)
+        self.layout = lay_out(self.job)
+        self.now = datetime(2030, 1, 1, tzinfo=UTC)
+        self.replicas: dict[str, Observed] = {}
+        self.actions = []
+        self.look()
+
+    @property
+    def status(self):
+        return self.job.status
+
+    def look(self, after=0.0, obstacle=None):
+        """Reviews the job until nothing changes. Replicas start, and go, at once."""
+        self.now += timedelta(seconds=after)
+        for _ in range(10):
+            review = lifecycle.decide(self.job, self.layout, list(self.replicas.values()), self.now, obstacle)
+            settled = review.status == self.status
+            self.job.status = review.status
+            self.actions += review.actions
+            for action in review.actions:
+                if isinstance(action, Start):
+                    assert all(each.attempt == action.attempt for each in self.replicas.values())
+                    self.replicas[action.replica] = Observed(action.replica, action.attempt, State.RUNNING)
+                elif isinstance(action, Remove):
+                    del self.replicas[action.target.replica]
+            if settled and not any(isinstance(each, Start | Remove) for each in review.actions):
+                return review
+        raise AssertionError("the job never settles")
+
+    def change(self, name, **fields):
+        self.replicas[name] = replace(self.replicas[name], **fields)
+
+    def end(self, name, code=0, ago=0, **fields):
+        self.change(name, state=State.ENDED, exit_code=code, end_time=self.now.timestamp() - ago, **fields)
+
+
+def test_a_collective_job_succeeds_when_all_its_trainers_have():
+    world = World()
+    world.end("worker-0")
+    assert world.look(1000).status.phase == "Running"
+    world.end("worker-1")
+    assert world.look().status.phase == "Succeeded"
+    assert set(world.replicas) == {"worker-0", "worker-1"}
+
+
+def test_the_leader_decides_and_the_others_get_a_bounded_time():
+    world = World(
+        strategy="Estimator",
+        roles={"chief": 1, "worker": 1, "ps": 1, "evaluator": 1},
+        runPolicy={"evaluatorGraceSeconds": 300},
+    )
+    world.end("chief-0")
+    assert world.look().wake_after == 60
+    assert world.look(60).wake_after == 240
+    assert world.status.condition("Running").message == "Training has ended; waiting for evaluator-0."
+    assert world.look(240).status.phase == "Succeeded"
+    assert "Time ran out for worker-0, evaluator-0" in world.status.condition("Succeeded").message
+    assert set(world.replicas) == {"chief-0"}
+
+
+def test_all_workers_waits_for_every_trainer():
+    world = World(strategy="TFJob", runPolicy={"successPolicy": "AllWorkers"})
+    world.end("worker-0")
+    assert world.look(1000).status.phase == "Running"
+
+
+@pytest.mark.parametrize(("leader_ago", "phase"), [(2, "Succeeded"), (0, "Failed")])
+def test_a_failure_counts_only_before_the_end_of_training(leader_ago, phase):
+    world = World(strategy="TFJob")
+    world.end("worker-0", ago=leader_ago)
+    world.end("worker-1", 1, ago=1)
+    assert world.look().status.phase == phase
+
+
+def test_the_replica_that_ended_first_is_blamed_even_if_its_news_comes_last():
+    world = World(roles={"worker": 3})
+    world.end("worker-0", 1, output="peer is gone")
+    world.look()
+    world.end("worker-2", 7, ago=1, output="ValueError")
+    assert world.look(1).status.phase == "Running"
+    failure = world.look(SETTLE_SECONDS).status.failure
+    assert (world.status.phase, failure.replica, failure.exit_code) == ("Failed", "worker-2", 7)
+    assert (
+        world.status.condition("Failed").message
+        == "worker-2 exited with code 7. Its last output:\nValueError"
+    )
+    assert set(world.replicas) == {"worker-0", "worker-2"}
+
+
+def test_running_out_of_memory_is_named():
+    world = World(roles={"worker": 1})
+    world.end("worker-0", 137, reason="OOMKilled")
+    assert world.look().status.failure.reason == "OutOfMemory"
+
+
+def test_a_finished_replica_whose_pod_is_collected_does_not_run_again():
+    world = World()
+    world.end("worker-1")
+    world.look()
+    del world.replicas["worker-1"]
+    assert world.look().status.phase == "Running"
+    assert "worker-1" not in world.replicas
+
+
+@pytest.mark.parametrize("exits_cleanly", [False, True])
+def test_a_deleted_replica_is_lost(exits_cleanly):
+    world = World(roles={"worker": 1})
+    if exits_cleanly:
+        world.end("worker-0", interrupted=True, leaving=True)
+    else:
+        del world.replicas["worker-0"]
+    assert (world.look().status.phase, world.status.failure.reason) == ("Failed", "ReplicaLost")
+
+
+def test_a_job_restarts_whole_with_back_off_up_to_its_limit():
+    world = World(runPolicy={"backoffLimit": 2})
+    for attempt, delay in ((1, 1), (2, 2)):
+        assert {each.attempt for each in world.replicas.values()} == {attempt}
+        world.end("worker-1", 1)
+        world.look()
+        assert world.look(SETTLE_SECONDS).wake_after == delay
+        assert (world.status.phase, world.replicas) == ("Restarting", {})
+        assert world.look(delay).status.phase == "Running"
+    world.end("worker-1", 1)
+    world.look()
+    assert (world.look(SETTLE_SECONDS).status.phase, world.status.attempts) == ("Failed", 3)
+
+
+def test_an_image_that_cannot_start_the_supervisor_goes_without_at_no_cost():
+    world = World()
+    world.end("worker-0", 128, reason=CANNOT_SUPERVISE)
+    status = world.look().status
+    assert (status.phase, status.supervised, status.attempts, status.failures) == ("Running", False, 2, 0)
+
+
+def test_suspending_stops_the_clock_and_resuming_costs_no_retry():
+    world = World(runPolicy={"activeDeadlineSeconds": 100})
+    world.job.spec.suspend = True
+    assert (world.look(50).status.phase, world.replicas) == ("Suspended", {})
+    world.job.spec.suspend = False
+    status = world.look(1000).status
+    assert (status.phase, status.attempts, status.failures) == ("Running", 2, 0)
+    assert world.look(100).status.failure.reason == "DeadlineExceeded"
+
+
+def test_a_job_that_is_born_suspended_starts_with_its_first_attempt():
+    world = World(suspend=True)
+    assert world.actions == []
+    world.job.spec.suspend = False
+    assert (world.look().status.phase, world.status.attempts) == ("Running", 1)
+
+
+def test_the_start_deadline_gives_the_pods_own_reason():
+    world = World(runPolicy={"startDeadlineSeconds": 60})
+    world.change(
+        "worker-1", state=State.STARTING, reason="Unschedulable", message="Insufficient nvidia.com/gpu"
+    )
+    assert world.look().status.condition("Running").reason == "Unschedulable"
+    assert "worker-1: Insufficient nvidia.com/gpu" in world.look(60).status.failure.message
+    assert world.replicas == {}
+
+
+@pytest.mark.parametrize(("permanent", "phase"), [(True, "Failed"), (False, "Pending")])
+def test_an_obstacle_is_shown(permanent, phase):
+    fresh = job()
+    review = lifecycle.decide(fresh, lay_out(fresh), [], datetime.now(UTC), Obstacle("no", permanent))
+    assert (review.status.phase, review.status.condition("Running").message) == (phase, "no")
+    assert not review.actions and not review.status.attempt.launched
+
+
+@pytest.mark.parametrize(
+    ("policy", "left"), [("Running", {"chief-0"}), ("All", set()), ("None", {"chief-0", "ps-0"})]
+)
+def test_clean_up(policy, left):
+    world = World(strategy="TFJob", roles={"chief": 1, "ps": 1}, runPolicy={"cleanPodPolicy": policy})
+    world.end("chief-0", lingering=True)
+    assert world.look().status.phase == "Succeeded"
+    assert set(world.replicas) == left
+    assert any(isinstance(each, Halt) for each in world.actions) is (policy == "Running")
+
+
+def test_a_finished_job_never_changes_and_goes_after_its_ttl():
+    world = World(roles={"worker": 1}, runPolicy={"ttlSecondsAfterFinished": 60})
+    world.end("worker-0")
+    finished = world.look().status
+    world.replicas.clear()
+    assert (world.look(59).actions, world.status) == ([], finished)
+    assert world.look(1).actions == [DeleteJob()]

@@ -100,6 +100,4 @@ class Monitor:
             if fresh:
                 state.read_to = fresh[-1][0]
                 await asyncio.to_thread(state.reader.feed, "".join(f"{text}\n" for _, text in fresh))
-                self.meter.ledger.enter_logged(
-                    pod.observed.replica, pod.observed.attempt, state.reader.rate()
-                )
+                self.meter.ledger.enter_output(pod.observed.replica, pod.observed.attempt, state.reader)

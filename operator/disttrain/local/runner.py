@@ -146,7 +146,7 @@ class LocalJob:
                 audience.output(name, text)
             if from_output and self.meter.layout.by_name[name].duty is Duty.TRAIN and (text or ended):
                 process.reader.feed(text + "\n" * ended)
-                ledger.enter_logged(name, process.attempt, process.reader.rate())
+                ledger.enter_output(name, process.attempt, process.reader)
             if ended or due:
                 port = self._record_ports[name]
                 snapshot = (

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from disttrain.spec.report import ExchangeUse
-from disttrain.spec.status import Counts, LoggedRate, Tally, Totals
+from disttrain.spec.status import Counts, Tally, Totals
+from disttrain.telemetry.output import OutputReader
 from disttrain.telemetry.pace import Pace
 from disttrain.telemetry.records import Snapshot
 
@@ -58,10 +59,11 @@ class Ledger:
             tally.workers = [Totals(steps=steps, examples=examples) for steps, examples in snapshot.workers]
         if snapshot.tuning:
             self.tuning.setdefault(replica.rpartition("-")[0], snapshot.tuning)
-        self.notes = list(dict.fromkeys([*self.notes, *snapshot.notes]))[:MAX_NOTES]
+        self._note(snapshot.notes)
 
-    def enter_logged(self, replica: str, attempt: int, rate: LoggedRate | None) -> None:
-        self.run(replica, attempt).tally.logged = rate
+    def enter_output(self, replica: str, attempt: int, reader: OutputReader) -> None:
+        self.run(replica, attempt).tally.logged = reader.rate()
+        self._note(reader.notes)
 
     def tallies(self, include: Callable[[Run], bool] = lambda run: True) -> dict[str, Tally]:
         """By replica, over all attempts."""
@@ -76,6 +78,9 @@ class Ledger:
         """The runs that can grow no more: all but those of `open_attempt` that have not ended."""
         ended = self.tallies(lambda run: run.ended or run.tally.attempt != open_attempt)
         return Counts(replicas=ended, tuning=self.tuning, notes=self.notes)
+
+    def _note(self, notes: list[str]) -> None:
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))[:MAX_NOTES]
 
     def _is_stored(self, replica: str, attempt: int) -> bool:
         return replica in self._stored and attempt <= self._stored[replica].attempt

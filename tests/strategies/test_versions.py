@@ -12,7 +12,8 @@ from tests.harness.stacks import stack_bin
 
 INSTALLED = """
 import json, pathlib, platform, sysconfig
-found = (each.stem.lower().split("-")[:2] for each in pathlib.Path(sysconfig.get_path("purelib")).glob("*.dist-info"))
+site = pathlib.Path(sysconfig.get_path("purelib"))
+found = (each.stem.lower().split("-")[:2] for each in site.glob("*.dist-info"))
 print(json.dumps(dict(found, python=platform.python_version())))
 """
 

@@ -17,10 +17,13 @@ from disttrain_trainer.probes.session_graph import Batch, step_batch
 
 
 def attach(tensorflow: Any) -> None:
+    # The probes for TensorFlow 2 warn of its versions.
+    if versions.parse(tensorflow.__version__) < (2, 0):
+        versions.known("TensorFlow", tensorflow.__version__, "1.15", "2.22", "its steps may be miscounted")
     # Session and InteractiveSession share this method, which sees fetches after they have been flattened.
     base = tensorflow.compat.v1.Session.__base__
     do_run = base._do_run
-    runs = _Runs(tensorflow.__version__)
+    runs = _Runs()
 
     @functools.wraps(do_run)
     def counted(
@@ -48,8 +51,7 @@ def attach(tensorflow: Any) -> None:
 class _Runs:
     """Remembers, for as long as a session lives, which of its runs are steps."""
 
-    def __init__(self, version: str) -> None:
-        self._version = version
+    def __init__(self) -> None:
         self._sessions: WeakKeyDictionary[Any, dict[tuple[int, ...], Batch | None]] = WeakKeyDictionary()
 
     def batch(self, session: Any, targets: Any, fetches: Any, feeds: Any) -> Batch | None:
@@ -63,7 +65,6 @@ class _Runs:
             pass
         batch = None
         with recorder.guard("Looking for the training step in the graph"):
-            versions.known("TensorFlow", self._version, "1.15", "2.22", otherwise="steps may not be counted")
             names = {tensor.name for tensor in fed}
             operations = [*targets, *(tensor.op for tensor in fetches if tensor.name not in names)]
             batch = step_batch(session.graph, operations, names)

@@ -49,6 +49,7 @@ FORMS = {
     "role-case": JOB.replace("worker", "WORKER"),
     "role-count": JOB.replace("{replicas: 2}", "2"),
     "merge": JOB.replace("{replicas: 2}", "{<<: {replicas: 5}, replicas: 2}"),
+    "merge-order": JOB.replace("{replicas: 2}", "{<<: [{replicas: 2}, {replicas: 5}]}"),
     "nulls": JOB + "  runPolicy:\n  env:\n",
     "from-kubectl": JOB.replace(
         "  name: digits\n",
@@ -151,6 +152,8 @@ REFUSED = {
     "duplicate-in-json": ('{\n\t"kind": "a",\n\t"kind": "b"\n}', "line 3: 'kind' is already set on line 2"),
     "syntax": (JOB + "  image: a: hunter2\n", "line 9, column 11: not valid YAML"),
     "tab": (JOB + "\tport: 1\n", "line 9, column 1: not valid YAML or JSON (a tab)"),
+    "fence": (f"```yaml\n{JOB}```", "line 1: a Markdown fence"),
+    "no-break-space": (JOB.replace(": ", ":\xa0", 1), "line 1: a no-break space"),
     "placeholder": (JOB + "  image: {{ image }}\n", "line 9: a key must be text"),
     "tag": (JOB + "  image: !Ref hunter2\n", "line 9: YAML tags are not supported"),
     "unquoted-star": (JOB + "  args: [*hunter2]\n", "line 9: this alias has no complete anchor"),

@@ -32,6 +32,11 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_PASTED_IN = (
+    ("^```", "a Markdown fence; remove it"),
+    ("^ *(\xa0|[\\w-]+:\xa0)", "a no-break space, as pasted from a web page; replace it with a space"),
+    (r"^\s*//", "YAML and JSON have no // comments; remove it"),
+)
 _JSON_ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..", re.IGNORECASE)
 
 
@@ -141,10 +146,10 @@ def _mapping(node: yaml.Node, path: _Path) -> dict[str, Any]:
         if not isinstance(key, yaml.ScalarNode):
             raise _at(key, "a key must be text; fill in any {{ placeholder }}, or put it in quotes")
         if key.tag == f"{_TAG}merge":
-            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+            for source in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
                 if not isinstance(source, yaml.MappingNode):
                     raise _at(key, "<< merges only mappings; point it at one")
-                inherited = _mapping(source, path) | inherited
+                inherited |= _mapping(source, path)
         elif key.value in own:
             cure = "keep one" if path else "keep one, or put --- between documents"
             raise _at(key, f"{key.value[:64]!r} is already set on line {lines[key.value]}; {cure}")
@@ -177,8 +182,12 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> str:
     line, column = (mark.line, mark.column) if mark else (0, 0)
     if "nesting depth" in str(error.problem):  # The scanner looks ahead, and may meet its own limit first.
         return f"line {line + 1}: {_TOO_DEEP}"
+    lines = text.splitlines()[: line + 1]
+    for pattern, problem in _PASTED_IN:
+        if found := [number for number, each in enumerate(lines, start=1) if re.search(pattern, each)]:
+            return f"line {found[0]}: {problem}"
     cause, cure = error.problem, "check the indentation, quotes and brackets"
-    if "\t" in "".join(text.splitlines()[line : line + 1])[: column + 1]:
+    if "\t" in "".join(lines[line:])[: column + 1]:
         cause, cure = "a tab", "indent with spaces"
     elif error.context_mark and error.context_mark.line != line:
         cure += f" from line {error.context_mark.line + 1} on"

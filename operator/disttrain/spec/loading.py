@@ -24,8 +24,6 @@ class Loaded:
     job: DistTrainJob
     notes: list[str]
     """What was changed or left out on the way. Notes about the whole file go with its first job."""
-    kind: str
-    """The kind that the job was written as."""
 
 
 def load(source: str) -> list[Loaded]:
@@ -104,13 +102,12 @@ def _is_job(document: Any) -> bool:
 
 def _job(document: Json) -> Loaded:
     notes: list[str] = []
-    kind = document["kind"]
     document = leniency.as_written(document, notes)
-    if kind == names.KIND:
-        return Loaded(parse_job(leniency.spelled_out(document)), notes, kind)
+    if document["kind"] == names.KIND:
+        return Loaded(parse_job(leniency.spelled_out(document)), notes)
     converted = kubeflow.convert(document, notes)
     try:
-        return Loaded(parse_job(converted), notes, kind)
+        return Loaded(parse_job(converted), notes)
     except InputError as error:
         raise _within(f"as a {names.KIND}", error) from None
 

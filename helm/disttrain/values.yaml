@@ -13,6 +13,10 @@ metrics:
   port: 8080
   # Puts the prometheus.io/* annotations on the metrics Service.
   scrapeAnnotations: true
+  # How often the operator reads the trainers. Counts are exact at any interval.
+  intervalSeconds: 5
+
+clusterDomain: cluster.local
 
 resources:
   requests:

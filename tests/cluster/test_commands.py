@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from tests.harness.cluster import mounts
-from tests.harness.cluster.jobs import manifest
+from tests.harness.launch import manifest
 from tests.harness.waiting import wait_until
 
 SCRIPTS = Path(__file__).with_name("scripts")

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from tests.harness.cluster import images, mounts
-from tests.harness.cluster.jobs import manifest
+from tests.harness.launch import manifest
 from tests.harness.waiting import wait_until
 
 SCRIPTS = Path(__file__).with_name("scripts")

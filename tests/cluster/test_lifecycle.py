@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from tests.harness.cluster import OPERATOR, images, mounts
-from tests.harness.cluster.jobs import manifest
+from tests.harness.launch import manifest
 from tests.harness.waiting import wait_until
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -43,6 +43,14 @@ def test_a_sidecar_does_not_hold_the_job(jobs):
 
     assert jobs.run(mounts.equip(job, SCRIPTS))["report"]["steps"] == 25
     jobs.wait_until_none_runs()
+    assert "package:" in jobs.kubectl("logs", "sidecar-worker-0-a1")
+
+
+def test_a_finished_job_goes_when_its_time_to_live_is_over(jobs):
+    policy = {"ttlSecondsAfterFinished": 0}
+    jobs.apply(manifest("brief", image=images.SHELL, command=["true"], runPolicy=policy))
+
+    wait_until(lambda: not jobs.kubectl("get", "disttrainjobs,pods", "--output=name"), "the job to go")
 
 
 def test_counts_are_live_and_survive_a_new_operator(jobs, tmp_path):

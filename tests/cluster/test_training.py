@@ -1,16 +1,12 @@
 """The examples train across both nodes, and Prometheus holds their exact counts."""
 
-import json
-import os
 import re
-import sys
-from pathlib import Path
 
 import pytest
 
-from tests.harness import tools
 from tests.harness.checkout import EXAMPLES
 from tests.harness.cluster import mounts
+from tests.harness.launch import launch
 from tests.harness.stacks import stack_bin
 from tests.harness.waiting import wait_until
 
@@ -29,11 +25,11 @@ def test_keras_fit_trains_on_two_nodes_with_the_counts_of_a_local_run(jobs, tmp_
     assert (report["steps"], report["examples"]) == (240, 15_000)
     assert_prometheus_reaches(jobs, "digits", steps=2 * 240, examples=15_000)
     for replica in report["replicas"]:
-        labels = f'{{namespace="{jobs.namespace}",role="worker",replica="{replica["index"]}"}}'
+        labels = f'{{namespace="{jobs.namespace}",replica="worker-{replica["index"]}"}}'
         assert jobs.cluster.prometheus.value(f"disttrain_steps_total{labels}") == 240
         assert jobs.cluster.prometheus.value(f"disttrain_examples_total{labels}") == replica["examples"]
 
-    assert counts(run_locally("digits", tmp_path)) == counts(report)
+    assert counts(launch(EXAMPLES / "digits" / "job.yaml", tmp_path).report) == counts(report)
 
 
 def test_horovod_trains_with_two_ranks_on_each_node(jobs):
@@ -50,10 +46,10 @@ def test_horovod_trains_with_two_ranks_on_each_node(jobs):
 def test_parameter_server_trains_on_both_workers(jobs):
     report = train_across_nodes(jobs, mounts.example("parameter-server"), pods=4)
 
-    steps = int(re.search(r"(\d+) steps, accuracy", jobs.kubectl("logs", "parameter-server-chief-0-a1"))[1])
-    assert report["steps"] == steps
+    # Four epochs of 1,024 images in batches of 8.
+    assert (report["steps"], report["examples"]) == (512, 4096)
     assert all(replica["steps"] for replica in report["replicas"] if replica["role"] == "worker")
-    assert_prometheus_reaches(jobs, "parameter-server", steps=steps, examples=report["examples"])
+    assert_prometheus_reaches(jobs, "parameter-server", steps=512, examples=4096)
 
 
 def test_tensor2tensor_trains_in_the_shape_that_hangs_under_tf_operator(jobs, tmp_path):
@@ -98,21 +94,6 @@ def claim_folder(jobs, claim, folder):
         ("PersistentVolumeClaim", claim, {"resources": {"requests": storage}}),
     ):
         jobs.apply({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": shared | spec})
-
-
-def run_locally(example, folder):
-    python_bin = Path(sys.executable).parent
-    command = (
-        python_bin / "disttrain",
-        "run",
-        EXAMPLES / example / "job.yaml",
-        "--report",
-        folder / "report.json",
-    )
-    tools.run(
-        *command, cwd=folder, env=os.environ | {"PATH": f"{python_bin}:{os.environ['PATH']}"}, timeout=300
-    )
-    return json.loads((folder / "report.json").read_text())
 
 
 def counts(report):

@@ -34,7 +34,11 @@ spec:
           {{- $repository := required "image.repository is not set: build the Dockerfile, push it, and add --set image.repository=WHERE" .Values.image.repository }}
           image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [operator, --metrics-port={{ .Values.metrics.port }}]
+          args:
+            - operator
+            - --metrics-port={{ .Values.metrics.port }}
+            - --scrape-interval={{ .Values.metrics.intervalSeconds }}
+            - {{ print "--cluster-domain=" .Values.clusterDomain | quote }}
           env:
             - name: POD_ID
               valueFrom:

@@ -11,9 +11,10 @@ metadata:
   name: {{ include "disttrain.name" . }}
   labels: {{- include "disttrain.labels" . | nindent 4 }}
 rules:
+  # Deleting is for ttlSecondsAfterFinished.
   - apiGroups: [disttrain.dev]
     resources: [disttrainjobs]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, delete]
   - apiGroups: [disttrain.dev]
     resources: [disttrainjobs/status]
     verbs: [update]

@@ -1,22 +1,12 @@
 """Submitting jobs to one namespace of the cluster, and reading what became of them."""
 
 import json
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 from tests.harness import tools
 from tests.harness.cluster import Cluster
+from tests.harness.launch import DISTTRAIN
 from tests.harness.waiting import wait_until
-
-
-def manifest(name: str, **spec) -> dict:
-    return {
-        "apiVersion": "disttrain.dev/v1",
-        "kind": "DistTrainJob",
-        "metadata": {"name": name},
-        "spec": spec,
-    }
 
 
 @dataclass(frozen=True)
@@ -28,8 +18,7 @@ class Jobs:
         return self.cluster.kubectl("--namespace", self.namespace, *arguments, **options).stdout
 
     def disttrain(self, *arguments, **options):
-        program = Path(sys.executable).with_name("disttrain")
-        return tools.run(program, *arguments, "-n", self.namespace, env=self.cluster.env, **options)
+        return tools.run(DISTTRAIN, *arguments, "-n", self.namespace, env=self.cluster.env, **options)
 
     def apply(self, document: dict) -> None:
         self.kubectl("apply", "--filename=-", input=json.dumps(document))

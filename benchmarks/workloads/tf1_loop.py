@@ -1,4 +1,4 @@
-"""A TF1 loop in a MonitoredTrainingSession, as Estimator runs one: a step takes about 10 ms on one core."""
+"""A TF1 loop in a MonitoredTrainingSession, as Estimator runs one. The probe fetches each batch's targets."""
 
 import tensorflow.compat.v1 as tf
 

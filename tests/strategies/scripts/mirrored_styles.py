@@ -55,7 +55,7 @@ def loop(compiled):
     return int(optimizer.iterations.numpy())
 
 
-steps = fit(keras, steps_per_execution=1) + fit(tf_keras, steps_per_execution=2)
+steps = fit(keras, steps_per_execution=2) + fit(tf_keras, steps_per_execution=1)
 steps += loop(compiled=True) + loop(compiled=False)
 with open(os.path.join(sys.argv[1], "counts.json"), "w") as file:
     json.dump(

@@ -20,7 +20,8 @@ from disttrain_trainer import plan, recorder
 from disttrain_trainer.probes import calls, patching, tally
 
 _COUNTER_DEVICE = "/job:ps/replica:0/task:0/device:CPU:0"
-_READ_INTERVAL_SECONDS = 0.05
+# Reads start close together, so that the end of warm-up is timed well, and thin out, as each loads the ps.
+_FIRST_READ_SECONDS, _READ_INTERVAL_SECONDS = 0.005, 0.5
 _FLUSH_SECONDS = 5.0
 
 
@@ -84,12 +85,14 @@ class _Workers:
         self._hurry.clear()
 
     def _read_for_ever(self) -> None:
+        interval = _FIRST_READ_SECONDS
         while True:
             with self._changed:
                 self._reading = False
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._unread_seconds)
-            self._hurry.wait(_READ_INTERVAL_SECONDS)
+            self._hurry.wait(interval)
+            interval = min(1.5 * interval, _READ_INTERVAL_SECONDS)
             with self._changed:
                 unread, self._unread_seconds, self._reading = self._unread_seconds, {}, True
             with recorder.guard("Reading the workers' step counters"):

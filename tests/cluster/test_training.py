@@ -60,8 +60,8 @@ def test_tensor2tensor_trains_in_the_shape_that_hangs_under_tf_operator(jobs, tm
 
     assert all(replica["steps"] for replica in report["replicas"] if replica["role"] == "worker")
     checkpoint = re.search(r"model\.ckpt-(\d+)", (tmp_path / "model" / "checkpoint").read_text())
-    # The other worker may finish a step after the chief has saved for the last time.
-    assert report["steps"] - int(checkpoint[1]) in (0, 1)
+    # Steps in flight may end after the chief has saved for the last time.
+    assert 100 <= int(checkpoint[1]) <= report["steps"] <= int(checkpoint[1]) + 2
     assert_prometheus_reaches(jobs, "tensor2tensor", steps=report["steps"], examples=report.get("examples"))
 
 

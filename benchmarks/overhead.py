@@ -77,11 +77,12 @@ def main() -> None:
     for workload in options.workload or WORKLOADS:
         results, counted = measure(workload, options.seconds)
         if counted != results["probed_steps"]:
-            sys.exit(f"{workload}: {results['probed_steps']} steps ran with probes, {counted} counted")
+            sys.exit(f"{workload}: {counted} steps of {results['probed_steps']} were counted")
         arms = {name: [1e6 * seconds for seconds in times] for name, times in results["arms"].items()}
         cost = paired.difference(arms["on"], arms["off"])
+        step = paired.estimate(arms["off"]).median
         print(
-            f"{workload}: step {paired.estimate(arms['off']).median / 1000:.1f} ms, {len(arms['on'])} rounds\n"
+            f"{workload}: step {step / 1000:.1f} ms, {len(arms['on'])} rounds\n"
             f"  probes   {cost.text('+.0f')} us\n"
             f"  control  {paired.difference(arms['off again'], arms['off']).text('+.0f')} us\n"
             f"  at most {cost.high / 100:.2f}% of a 10 ms step: "

@@ -16,24 +16,30 @@ from disttrain_trainer.supervisor.tuning import ALLOCATOR
 
 SCRIPT = Path(__file__).parent / "scripts" / "allocate.py"
 CONTENDERS = {"stock": {}, "stock again": {}, "tuned": ALLOCATOR}
-THREADS = {"wide-cnn": 1, "many-threads": 16}
+# The script's function, its threads, and whether to use oneDNN, which keeps large tensors in its own pool.
+WORKLOADS = {
+    "wide-cnn": ("wide-cnn", 1, False),
+    "wide-cnn-onednn": ("wide-cnn", 1, True),
+    "many-threads": ("many-threads", 16, False),
+}
 
 
 class Contender:
     def __init__(self, stack: ExitStack, workload: str, settings: dict[str, str]) -> None:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
-        threads = str(THREADS[workload])
+        function, threads, onednn = WORKLOADS[workload]
         environment.update(
             settings,
-            TF_NUM_INTRAOP_THREADS=threads,
-            OMP_NUM_THREADS=threads,
-            TF_NUM_INTEROP_THREADS=str(max(2, THREADS[workload])),
+            TF_NUM_INTRAOP_THREADS=str(threads),
+            OMP_NUM_THREADS=str(threads),
+            TF_NUM_INTEROP_THREADS=str(max(2, threads)),
+            TF_ENABLE_ONEDNN_OPTS=str(int(onednn)),
             TF_CPP_MIN_LOG_LEVEL="3",
             NO_GCE_CHECK="true",
             GCE_METADATA_IP="127.0.0.1:9",
         )
         pipe = subprocess.PIPE
-        command = [sys.executable, str(SCRIPT), workload]
+        command = [sys.executable, str(SCRIPT), function]
         self._process = stack.enter_context(
             subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True)
         )
@@ -48,9 +54,9 @@ class Contender:
         return seconds
 
 
-def compare(workload: str, seconds: float, contenders: dict[str, dict[str, str]]) -> None:
+def compare(workload: str, seconds: float) -> None:
     with ExitStack() as stack:
-        running = {name: Contender(stack, workload, settings) for name, settings in contenders.items()}
+        running = {name: Contender(stack, workload, settings) for name, settings in CONTENDERS.items()}
         for contender in running.values():
             contender.wait_until_warm()
         samples = paired.take_turns({name: each.block for name, each in running.items()}, seconds)
@@ -63,11 +69,11 @@ def compare(workload: str, seconds: float, contenders: dict[str, dict[str, str]]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workload", choices=THREADS, action="append", help="default: all")
+    parser.add_argument("--workload", choices=WORKLOADS, action="append", help="default: all")
     parser.add_argument("--seconds", type=float, default=40, help="for each workload")
     options = parser.parse_args()
-    for workload in options.workload or THREADS:
-        compare(workload, options.seconds, CONTENDERS)
+    for workload in options.workload or WORKLOADS:
+        compare(workload, options.seconds)
 
 
 if __name__ == "__main__":

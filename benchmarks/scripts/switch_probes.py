@@ -7,6 +7,7 @@ framework's own code, with nothing of DistTrain's in the way.
 import gc
 import importlib
 import json
+import os
 import statistics
 import sys
 import time
@@ -58,6 +59,8 @@ class Arm:
 
 
 def main(name, seconds, results):
+    # One core, as the plan says. Waking threads on other cores is most of the noise.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, ImportWatcher)]
     workload = importlib.import_module("benchmarks.workloads." + name)
     changes = attach_probes()

@@ -147,6 +147,18 @@ def loop_inside_one_function():
 
 
 @case
+def loop_inside_xla_which_moves_the_counter():
+    step = new_step()
+
+    @tf.function(jit_compile=True)
+    def in_a_loop(x, y):
+        for _ in tf.range(1):
+            step(x, y)
+
+    each_batch(in_a_loop)
+
+
+@case
 def loop_that_runs_out_of_input():
     step, iterator = new_step(), iter(batches())
 
@@ -228,7 +240,8 @@ def loop_inside_a_saved_function():
     with tempfile.TemporaryDirectory() as folder:
         tf.saved_model.save(module, folder, signatures=epoch.get_concrete_function())
         loaded = tf.saved_model.load(folder)
-        assert module.weight < loaded.epoch(X) < next(iter(loaded.signatures["serving_default"](X).values()))
+        signature = loaded.signatures["serving_default"]
+        assert module.weight < loaded.epoch(X) < signature(examples=tf.constant(X))["output_0"]
 
 
 @case

@@ -8,9 +8,10 @@ graph) does the graph add to a counter, which lives on the CPU, so that reading 
 
 from __future__ import annotations
 
+import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from tensorflow.python.saved_model import save_context
 
 from disttrain_trainer import recorder
 from disttrain_trainer.probes import calls, patching
+from disttrain_trainer.probes.peek import Peephole
 from disttrain_trainer.probes.rows import Rows
 
 _DATASET_LOOPS = ("Dataset_scan_", "reduce_")
@@ -62,14 +64,18 @@ class _Tally:
 
 
 class Counter:
-    """Steps, examples, and steps whose examples are unknown, summed by running graphs."""
+    """Steps, examples, and steps whose examples are unknown, summed by running graphs.
+
+    They follow a random mark, by which the counter knows its own memory.
+    """
 
     def __init__(self, device: str = "/CPU:0") -> None:
+        self._taken: Sequence[int] = [int.from_bytes(os.urandom(7), "big"), 0, 0, 0]
+        self._peephole = Peephole(len(self._taken))
         # Not tf.Variable, which a strategy would mirror and a tf.function would claim.
         with tf.init_scope(), tf.device(None), tf.device(device):
-            self._variable = resource_variable_ops.ResourceVariable([0, 0, 0], False, dtype=tf.int64)
+            self._variable = resource_variable_ops.ResourceVariable(self._taken, False, dtype=tf.int64)
         self.handle = self._variable.handle
-        self._taken = [0, 0, 0]
 
     def handle_in(self, graph: Any) -> Any:
         """Return the handle of the variable that `graph` is to add to."""
@@ -81,20 +87,24 @@ class Counter:
         with tf.control_dependencies(last_operation), tf.device(handle.device or None):
             known = rows is None or isinstance(rows, int)
             examples = (rows or 0) if known else tf.shape(rows, out_type=tf.int64)[0]
-            amounts = tf.convert_to_tensor([steps, examples, int(rows is None)], tf.int64)
+            amounts = tf.convert_to_tensor([0, steps, examples, int(rows is None)], tf.int64)
             gen_resource_variable_ops.assign_add_variable_op(handle, amounts)
 
     def replace_in(self, captured: list[Any]) -> list[Any]:
         """Put a scratch variable in the counter's place: a saved model may hold only the user's own."""
-        scratch = gen_resource_variable_ops.var_handle_op(tf.int64, [3], shared_name="disttrain_scratch")
-        gen_resource_variable_ops.assign_variable_op(scratch, tf.zeros(3, tf.int64))
+        scratch = gen_resource_variable_ops.var_handle_op(tf.int64, [4], shared_name="disttrain_scratch")
+        gen_resource_variable_ops.assign_variable_op(scratch, tf.zeros(4, tf.int64))
         return [scratch if tensor is self.handle else tensor for tensor in captured]
 
     def take(self) -> tuple[int, int | None]:
         """Return the steps and examples since the last time."""
-        now = memoryview(gen_resource_variable_ops.read_variable_op(self.handle, tf.int64)).tolist()
-        before, self._taken = self._taken, now
-        return now[0] - before[0], None if now[2] > before[2] else now[1] - before[1]
+        before = self._taken
+        now: Sequence[int] | None = self._peephole.look()
+        # Memory that the variable has left has lost the mark, or stands still.
+        if now is None or now[0] != before[0] or now[1] <= before[1]:
+            now = self._peephole.aim(gen_resource_variable_ops.read_variable_op(self.handle, tf.int64))
+        self._taken = now
+        return now[1] - before[1], None if now[3] > before[3] else now[2] - before[2]
 
 
 _counter: Counter | None = None

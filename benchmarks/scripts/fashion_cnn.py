@@ -15,7 +15,7 @@ from keras import layers
 
 FOLDER = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
 SEED = int(os.environ.get("SEED", "0"))
-BATCH, EPOCHS, GOAL, STEPS_BETWEEN_TESTS = 32, 3, 0.88, 256
+BATCH, EPOCHS, GOAL, STEPS_BETWEEN_TESTS = 32, 3, 0.88, 128
 
 
 def load(part):
@@ -54,7 +54,7 @@ with strategy.scope():
         ]
     )
     model.compile(
-        optimizer=keras.optimizers.Adam(1e-4),
+        optimizer=keras.optimizers.Adam(float(os.environ.get("LEARNING_RATE", "1e-3"))),
         loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
     )
 
@@ -76,8 +76,8 @@ def accuracy():
 
 class TestUntilGoal(keras.callbacks.Callback):
     def on_train_batch_end(self, batch, logs=None):
-        # Nothing has come near the goal within the first epoch, and a test takes as long as 50 steps.
-        due = batch > steps // EPOCHS and (batch + 1) % STEPS_BETWEEN_TESTS == 0
+        # A test takes as long as 50 steps, so none is run in the first steps, or once the goal is reached.
+        due = batch >= 3 * STEPS_BETWEEN_TESTS and (batch + 1) % STEPS_BETWEEN_TESTS == 0
         if due and max(curve.values(), default=0) < GOAL:
             curve[batch + 1] = accuracy()
 

@@ -34,6 +34,7 @@ GROUPS = {
             "feedback": "lowRank",
             "resumed": "native lowRank periodic",
             "decisions": "auto",
+            "turns": "periodic",
             "read_by_one_worker": "periodic",
         },
     ),
@@ -61,7 +62,7 @@ CASES = [
     for scenario, methods in scenarios.items()
     for method in methods.split()
 ]
-TRAINED = [case for case in CASES if case[1] not in ("untrained", "feedback", "decisions")]
+TRAINED = [case for case in CASES if case[1] not in ("untrained", "feedback", "decisions", "turns")]
 # How far a method's weights may lie from TensorFlow's own, as a share of how far training moved them.
 TOLERANCE = {"exact": 1e-3, "auto": 0.5, "fp16": 5e-3, "lowRank": 0.5, "periodic": 0.25}
 
@@ -137,11 +138,16 @@ def test_exact_sends_factors_and_fp16_half_as_much(results, group):
     assert sent["fp16"] == pytest.approx(expected / 2, rel=0.01)
 
 
-def test_periodic_averages_each_period_and_once_before_the_weights_are_read(results):
-    weights = 1024 * 260 + 260 + 260 * 4 + 4
-    assert results.workers("keras3", "loop", "periodic")[0]["bytes"] == pytest.approx(
-        3 * 2 * weights, rel=0.01
-    )
+def test_periodic_sends_a_share_of_the_weights_each_step_and_all_before_they_are_read(results):
+    weights = 4 * (1024 * 260 + 260 + 260 * 4 + 4)
+    sent = results.workers("keras3", "loop", "periodic")[0]["bytes"]
+    assert sent == pytest.approx(10 * weights / 4 + weights, rel=0.01)
+
+
+def test_periodic_reaches_every_weight_within_a_period(results):
+    first, second = (np.array(worker["steps"]) for worker in results.workers("keras3", "turns", "periodic"))
+    assert [int(count) for count in (first != second).sum(axis=1)] == [101, 69, 37, 32, 0, 0]
+    assert (first[-1] == -1).all()
 
 
 def test_error_feedback_delivers_what_low_rank_left_out(results):
@@ -172,7 +178,7 @@ def test_auto_keeps_the_mildest_method_that_helped_and_switches_all_workers_at_o
 
 
 def test_reading_weights_on_one_worker_is_noted_and_does_not_hang(results):
-    assert "Not every worker reached Variable.numpy" in results.notes("keras3")
+    assert "Not every worker reached a read of the weights" in results.notes("keras3")
 
 
 def test_an_optimizer_that_cannot_be_hooked_is_left_alone_and_noted(results):

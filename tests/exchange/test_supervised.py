@@ -39,7 +39,7 @@ def test_auto_turns_compression_on_over_a_slow_link(tmp_path, slow_loopback):
 def test_periodic_averages_for_a_chief_that_alone_saves_at_the_end(tmp_path):
     for final in run_group(tmp_path, 2, [*LOOP, 3, "optimizer"], {"method": "periodic"}):
         assert final["notes"] == []
-        assert final["exchange"]["bytes"] == pytest.approx(512 * 512 * 2, rel=0.01)
+        assert final["exchange"]["bytes"] == pytest.approx(512 * 512 * 4 * (1 + 3 / 64), rel=0.01)
 
 
 @pytest.mark.training

@@ -226,6 +226,23 @@ def feedback():
     return {"errors": errors}
 
 
+def turns():
+    """Workers step apart once, and then stand still. Looks at each one's own copy, which averages nothing."""
+    with strategy.scope():
+        weight = tf.Variable(tf.zeros([101]))
+        optimizer = keras.optimizers.SGD(1.0)
+
+    @tf.function(autograph=False)
+    def step(value):
+        strategy.run(lambda: optimizer.apply_gradients([(tf.fill([101], value), weight)]))
+
+    steps = []
+    for index in range(6):
+        step(tf.constant(float(WORKER if index == 0 else 0)))
+        steps.append(weight.values[0].numpy().tolist())
+    return {"steps": steps}
+
+
 def resumed():
     """Restores a checkpoint into a new model whose step is already traced."""
     path = os.path.join(tempfile.mkdtemp(dir=os.path.dirname(output)), "checkpoint")

@@ -55,9 +55,10 @@ class Exchanger:
                 variables = [variable.values[device] for variable in self._variables]
                 sums.append(self._sum_on_device(by_device[device], variables, wire))
 
-        ready = _time_after([_source(*pair) for pair in zip(by_device[0], self._variables)])
-        finished = self._method.finish()
-        done = _time_after([*map(_source, sums[0], self._variables), *finished])
+        own = list(map(_source, by_device[0], self._variables))
+        besides = self._method.accompany(own[-1])
+        ready = _time_after(own)
+        done = _time_after([*map(_source, sums[0], self._variables), *besides])
         with tf.device("CPU:0"):
             waited = done - ready
             meter.totals().seconds.assign_add(waited, read_value=False)

@@ -21,23 +21,18 @@ _SMALLEST_PEAK = 1e-30
 
 class Fp16(Exact):
     def _add(self, tensors: Sequence[tf.Tensor], wire: Wire) -> list[tf.Tensor]:
-        return sum_halved(tensors, wire)
+        dtype = tensors[0].dtype
+        if dtype.size <= 2:
+            return wire.sum(tensors)
+        units = _units(tensors, wire, addends=wire.size)
+        sums = wire.sum([_halve(tensor, unit) for tensor, unit in zip(tensors, units)])
+        return [tf.cast(total, dtype) * unit for total, unit in zip(sums, units)]
 
     def _stack(self, matrix: tf.Tensor, wire: Wire) -> tf.Tensor:
         if matrix.dtype.size <= 2:
             return wire.gather(matrix)
         (unit,) = _units([matrix], wire, addends=1)
         return tf.cast(wire.gather(_halve(matrix, unit)), matrix.dtype) * unit
-
-
-def sum_halved(tensors: Sequence[tf.Tensor], wire: Wire) -> list[tf.Tensor]:
-    """Like `wire.sum`, in two bytes a number."""
-    dtype = tensors[0].dtype
-    if dtype.size <= 2:
-        return wire.sum(tensors)
-    units = _units(tensors, wire, addends=wire.size)
-    sums = wire.sum([_halve(tensor, unit) for tensor, unit in zip(tensors, units)])
-    return [tf.cast(total, dtype) * unit for total, unit in zip(sums, units)]
 
 
 def _units(tensors: Sequence[tf.Tensor], wire: Wire, addends: int) -> list[tf.Tensor]:

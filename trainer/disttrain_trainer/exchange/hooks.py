@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.distribute.values import DistributedVariable
+from tensorflow.python.distribute.values import DistributedVariable, MirroredVariable
 from tensorflow.python.eager import context
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
@@ -63,7 +63,7 @@ def install(keras: ModuleType) -> None:
         _settle_before(keras.callbacks.CallbackList, "on_train_end", "the end of Model.fit")
         _settle_before(tf.train.Checkpoint, "_write", "Checkpoint.save")
         _settle_before(tf.saved_model, "save", "tf.saved_model.save")
-        _patch(DistributedVariable, "numpy", _settle_if_trainable)
+        _patch(MirroredVariable, "_get_cross_replica", _settle_if_trainable)
 
 
 def _patch(owner: type | ModuleType, name: str, replacement: Callable[..., Any]) -> None:
@@ -141,8 +141,9 @@ def _settle_before(owner: type | ModuleType, name: str, occasion: str) -> None:
 
 
 def _settle_if_trainable(original: Callable[..., Any], variable: Any) -> Any:
+    """Every read of a mirrored variable from outside a replica comes through here."""
     if variable.trainable:
-        periodic.settle("Variable.numpy")
+        periodic.settle("a read of the weights")
     return original(variable)
 
 

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from disttrain_trainer.exchange.exact import Exact
-from disttrain_trainer.exchange.fp16 import sum_halved
 from disttrain_trainer.exchange.gradients import Gradient
 from disttrain_trainer.exchange.meter import local_variable
 from disttrain_trainer.exchange.wire import Wire
@@ -44,12 +43,12 @@ class LowRank(Exact):
             for index, state in zip(chosen, states)
         ]
         # The left factors only choose directions, so rounding them loses nothing that error feedback misses.
-        lefts = sum_halved([tf.matmul(matrix, state.right) for matrix, state in zip(owed, states)], wire)
-        lefts = [_orthonormal(left) for left in lefts]
+        lefts = [tf.cast(tf.matmul(matrix, state.right), tf.bfloat16) for matrix, state in zip(owed, states)]
+        lefts = [_orthonormal(left) for left in wire.sum(lefts)]
 
         outgoing = [gradient.value for gradient in bucket]
         for index, matrix, left in zip(chosen, owed, lefts):
-            outgoing[index] = tf.matmul(matrix, left, transpose_a=True)
+            outgoing[index] = tf.transpose(tf.matmul(left, matrix, transpose_a=True))
         sums = wire.sum(outgoing)
 
         for index, state, matrix, left in zip(chosen, states, owed, lefts):
@@ -96,7 +95,7 @@ def _orthonormal(matrix: tf.Tensor) -> tf.Tensor:
     squares, directions = tf.linalg.eigh(tf.where(tf.math.is_finite(gram), gram, tf.zeros_like(gram)))
     present = squares > 1e-12 * tf.reduce_max(squares)
     scales = tf.where(present, tf.math.rsqrt(squares), tf.zeros_like(squares))
-    return tf.cast(tf.matmul(wide, directions * scales), matrix.dtype)
+    return tf.cast(tf.matmul(wide, directions * scales), tf.float32)
 
 
 def _remember(state: _State, owed: tf.Tensor, sent: tf.Tensor, right: tf.Tensor, devices: int) -> None:

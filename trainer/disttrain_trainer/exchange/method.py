@@ -34,8 +34,8 @@ class Method(ABC):
     def sum_slices(self, slices: tf.IndexedSlices, wire: Wire) -> tf.IndexedSlices:
         return wire.sum_slices(slices)
 
-    def finish(self) -> Sequence[tf.Operation]:
-        """Add what follows all devices' sums, and counts as time in the exchange."""
+    def accompany(self, first_gradient: tf.Tensor) -> Sequence[tf.Tensor]:
+        """Exchange something besides gradients, once a step for all devices, and return what arrives."""
         return ()
 
     def observe(self, now: tf.Tensor, waited: tf.Tensor) -> None:  # noqa: B027

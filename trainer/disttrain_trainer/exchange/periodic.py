@@ -1,8 +1,10 @@
-"""Local SGD: each device steps alone, and all average their weights every so many steps.
+"""Local SGD: each device steps alone, and every weight is averaged over all devices once a period.
 
-What travels is the change since the last average, in half precision. `settle` averages out of turn, before a
-script reads its weights. A script may do that on one worker only, where a collective would hang, so the
-workers first meet at a barrier that can time out.
+The weights take turns, a slice of each tensor at each step, so the link is busy during every backward pass
+and no step stands still for the whole model.
+
+`settle` averages everything at once, before a script reads its weights. A script may do that on one worker
+only, where a collective would hang, so the workers first meet at a barrier that can time out.
 """
 
 from __future__ import annotations
@@ -15,13 +17,14 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from disttrain_trainer import recorder
-from disttrain_trainer.exchange.fp16 import sum_halved
 from disttrain_trainer.exchange.gradients import Gradient, buckets
 from disttrain_trainer.exchange.meter import local_variable
 from disttrain_trainer.exchange.method import Method
 from disttrain_trainer.exchange.wire import Wire
 
 MEETING_SECONDS = 30
+# TensorFlow slices a tensor without copying it only at multiples of 64 bytes.
+_ALIGNMENT = 16
 
 # Held for good: a script may drop its optimizer, and only then save the model.
 _instances: list[Periodic] = []
@@ -32,10 +35,8 @@ class Periodic(Method):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._steps = local_variable(lambda: tf.zeros([], tf.int64))
-        # By device, then by variable: the weights, and their values at the last average.
-        self._weights = list(zip(*(variable.values for variable in self._variables)))
-        self._anchors = [[_zeros_like(weight) for weight in weights] for weights in self._weights]
-        self._average_now = tf.function(self._average, autograph=False)
+        self._weights_by_device = list(zip(*(variable.values for variable in self._variables)))
+        self._average_in_graph = tf.function(self._average_all, autograph=False)
         self._met_at = 0
         _instances.append(self)
 
@@ -45,10 +46,19 @@ class Periodic(Method):
     def sum_slices(self, slices: tf.IndexedSlices, wire: Wire) -> tf.IndexedSlices:
         return tf.IndexedSlices(slices.values * wire.size, slices.indices, slices.dense_shape)
 
-    def finish(self) -> Sequence[tf.Operation]:
-        taken = self._steps.assign_add(1) - 1
-        due = tf.cond(taken == 0, self._anchor, lambda: taken % self._settings.period == 0)
-        return [tf.cond(due, self._average, lambda: tf.constant(False)).op]
+    def accompany(self, first_gradient: tf.Tensor) -> Sequence[tf.Tensor]:
+        # A step whose input has run out never has a gradient, and must neither count nor start a collective.
+        with tf.control_dependencies([first_gradient]):
+            turn = (self._steps.assign_add(1) - 1) % self._settings.period
+        averages = []
+        for wire, weights in zip(
+            Wire.of_devices(self._strategy, self._serial, "turn"), self._weights_by_device
+        ):
+            with tf.device(wire.device):
+                for dtype in dict.fromkeys(weight.dtype for weight in weights):
+                    alike = [weight for weight in weights if weight.dtype == dtype]
+                    averages += _average_slices(alike, turn, self._settings.period, wire)
+        return averages
 
     def settle(self) -> bool:
         """Average, unless no step was taken since the last try. False if some worker did not come."""
@@ -60,29 +70,17 @@ class Periodic(Method):
             context.context().wait_at_barrier(f"disttrain-{self._serial}-{steps}", MEETING_SECONDS * 1000)
         except tf.errors.OpError:
             return False
-        self._average_now()
+        self._average_in_graph()
         return True
 
-    def _anchor(self) -> tf.Tensor:
-        """Done in the first step, because a checkpoint may be restored after the step is traced."""
-        for weights, anchors in zip(self._weights, self._anchors):
-            for weight, anchor in zip(weights, anchors):
-                with tf.device(weight.device):
-                    anchor.assign(weight, read_value=False)
-        return tf.constant(False)
-
-    def _average(self) -> tf.Tensor:
-        writes = []
-        wires = Wire.of_devices(self._strategy, self._serial, "average")
-        for wire, weights, anchors in zip(wires, self._weights, self._anchors):
+    def _average_all(self) -> None:
+        for wire, weights in zip(
+            Wire.of_devices(self._strategy, self._serial, "all"), self._weights_by_device
+        ):
             with tf.device(wire.device):
                 for bucket in buckets(weights):
-                    changes = sum_halved([weights[index] - anchors[index] for index in bucket], wire)
-                    for index, change in zip(bucket, changes):
-                        average = anchors[index].assign_add(change * (1 / wire.size))
-                        writes.append(weights[index].assign(average, read_value=False))
-        with tf.control_dependencies(writes):
-            return tf.constant(True)
+                    for index, total in zip(bucket, wire.sum([weights[index].value() for index in bucket])):
+                        weights[index].assign(total / wire.size, read_value=False)
 
 
 def settle(occasion: str) -> None:
@@ -92,12 +90,30 @@ def settle(occasion: str) -> None:
         _lone_occasions.add(occasion)
         recorder.note(
             f"Not every worker reached {occasion} within {MEETING_SECONDS} s, so periodic did not average "
-            "there, and this worker used its own weights. Call it on every worker."
+            "there, and this worker used its own weights. Have every worker do the same."
         )
 
 
-def _zeros_like(weight: tf.Variable) -> tf.Variable:
-    return local_variable(lambda: tf.zeros(weight.shape, weight.dtype), weight.device)
+def _average_slices(
+    weights: Sequence[tf.Variable], turn: tf.Tensor, period: int, wire: Wire
+) -> list[tf.Tensor]:
+    """Replace the slice of each weight whose `turn` it is by its mean. Return the sums."""
+    cuts = [_cut(weight, turn, period) for weight in weights]
+    sums = wire.sum([middle for _, middle, _ in cuts])
+    for weight, (before, _, after), total in zip(weights, cuts, sums):
+        # A scatter would save this copy, but makes TensorFlow copy the variable at every read from then on.
+        whole = tf.concat([before, total / wire.size, after], 0)
+        weight.assign(tf.reshape(whole, weight.shape), read_value=False)
+    return sums
+
+
+def _cut(weight: tf.Variable, turn: tf.Tensor, period: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Split a flattened weight around one of `period` equally long slices, the last of which may overlap."""
+    size = weight.shape.num_elements()
+    length = min(size, -(-size // (period * _ALIGNMENT)) * _ALIGNMENT)
+    start = tf.minimum(turn * length, size - length)
+    flat = tf.reshape(weight, [-1])
+    return flat[:start], tf.ensure_shape(flat[start : start + length], [length]), flat[start + length :]
 
 
 def _times(gradient: Gradient, devices: int) -> tf.Tensor:

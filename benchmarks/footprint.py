@@ -1,7 +1,7 @@
 """Memory of the supervisor and of the training process over a million steps. The first's limit is 30 MiB.
 
-The steps are a compiled TensorFlow update, counted by the custom-loop probe. The script prints a line every
-100 steps, and the supervisor is scraped ten times a second for its whole buffer.
+The steps go through the explicit API, or are a compiled TensorFlow update that the loop probe counts.
+The script prints a line every 100 steps, and the supervisor's whole buffer is scraped ten times a second.
 """
 
 import argparse
@@ -18,8 +18,16 @@ import psutil
 from tests.harness.daemons import free_ports
 
 MIB = 1 << 20
-SCRIPT = """
-import sys, tensorflow as tf
+API = """
+from disttrain_trainer import step as counted
+batch = range(32)
+
+def train(batch):
+    with counted(examples=len(batch)):
+        pass
+"""
+TENSORFLOW = """
+import tensorflow as tf
 weight = tf.Variable(0.0)
 optimizer = tf.compat.v1.train.GradientDescentOptimizer(0.1)
 
@@ -30,6 +38,9 @@ def train(batch):
     optimizer.apply_gradients([(tape.gradient(loss, weight), weight)])
 
 batch = tf.ones(32)
+"""
+LOOP = """
+import sys
 for step in range(int(sys.argv[1])):
     train(batch)
     if step % 100 == 0:
@@ -41,7 +52,9 @@ sys.stdin.read()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=1_000_000)
-    steps = parser.parse_args().steps
+    parser.add_argument("--tensorflow", action="store_true", help="real steps, which take minutes")
+    options = parser.parse_args()
+    steps, script = options.steps, (TENSORFLOW if options.tensorflow else API) + LOOP
     (port,) = free_ports(1)
     environment = {
         **os.environ,
@@ -50,7 +63,7 @@ def main() -> None:
         "NO_GCE_CHECK": "true",
         "GCE_METADATA_IP": "127.0.0.1:9",
     }
-    command = [sys.executable, "-m", "disttrain_trainer", "--", sys.executable, "-c", SCRIPT, str(steps)]
+    command = [sys.executable, "-m", "disttrain_trainer", "--", sys.executable, "-c", script, str(steps)]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     marks = [steps * tenth // 10 for tenth in (1, 2, 4, 6, 8, 10)]
     print(f"{'steps':>10} {'supervisor MiB':>15} {'trainer MiB':>12}")

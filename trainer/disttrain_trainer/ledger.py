@@ -19,7 +19,7 @@ from typing import Any
 VARIABLE = "DISTTRAIN_LEDGER"
 BUCKET_ENDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 WARM_UP_STEPS = 3
-CAPACITY = 4096
+CAPACITY = 2048
 
 _UNKNOWN = -1
 _TOTALS = struct.Struct(f"<qqqddqqd{len(BUCKET_ENDS) + 1}q")

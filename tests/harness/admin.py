@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.harness import tools
+from tests.harness.checkout import ROOT
+from tests.harness.waiting import wait_until
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,12 @@ class Admin:
 
     def answers(self, path: str) -> bool:
         return self.kubectl("get", "--raw", path, check=False).returncode == 0
+
+    def install_crd(self) -> None:
+        self.kubectl("apply", "--filename", ROOT / "manifests/crd.yaml")
+        # `kubectl wait` fails outright on a definition that has no conditions yet.
+        established = ("wait", "--for=condition=Established", "crd/disttrainjobs.disttrain.dev")
+        wait_until(lambda: self.kubectl(*established, check=False).returncode == 0, "the definition")
 
     def create_namespace(self, name: str) -> str:
         """Return once the namespace admits pods, which needs its default ServiceAccount."""

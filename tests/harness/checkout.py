@@ -3,6 +3,6 @@
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TOOLS = ROOT / ".tools"
+TOOLS = (ROOT / ".tools").resolve()
 EXAMPLES = ROOT / "manifests" / "examples"
 CHART = ROOT / "helm" / "disttrain"

@@ -8,7 +8,6 @@ from contextlib import suppress
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from disttrain.spec import crd
 from tests.harness.daemons import Daemons, free_ports
 from tests.harness.launch import DISTTRAIN
 from tests.harness.waiting import wait_until
@@ -92,8 +91,7 @@ class Namespace:
 
 @pytest.fixture(scope="module")
 def operator(control_plane, tmp_path_factory):
-    control_plane.apply(crd.definition())
-    control_plane.kubectl("wait", "--for=condition=Established", "crd/disttrainjobs.disttrain.dev")
+    control_plane.install_crd()
     with Daemons(tmp_path_factory.mktemp("operator")) as daemons:
         running = Operator(control_plane, daemons)
         yield running

@@ -110,7 +110,7 @@ def test_a_sidecar_does_not_hold_the_job_and_is_stopped_in_place(space):
     )
 
 
-def test_broken_jobs_say_why_and_others_are_served(space):
+def test_broken_jobs_say_why_and_others_are_served(space, operator):
     space.apply(document("bad-shape", template={"spec": {"containers": "none"}}))
     space.apply(document("bad-pod", template={"spec": {"dnsPolicy": "Never"}}))
     space.apply(document())
@@ -119,6 +119,8 @@ def test_broken_jobs_say_why_and_others_are_served(space):
         in space.await_status("InvalidSpec", "bad-shape")["failure"]["message"]
     )
     assert "dnsPolicy" in space.await_status("InvalidSpec", "bad-pod")["failure"]["message"]
+    failed = {"namespace": space.name, "phase": "Failed"}
+    wait_until(lambda: sum(operator.values("disttrain_job_phase", **failed)) == 2, "their phase in metrics")
     space.await_pods(*WORKERS)
 
 

@@ -151,6 +151,15 @@ def test_a_job_restarts_whole_with_back_off_up_to_its_limit():
     assert (world.look(SETTLE_SECONDS).status.phase, world.status.attempts) == ("Failed", 3)
 
 
+def test_a_pod_that_never_goes_is_named_and_the_start_deadline_holds():
+    world = World(runPolicy={"backoffLimit": 1, "startDeadlineSeconds": 300})
+    world.change("worker-1", leaving=True, interrupted=True)
+    world.look()
+    world.look(SETTLE_SECONDS)
+    assert world.look(100).status.condition("Running").reason == "AwaitingOldPods"
+    assert "pod of worker-1" in world.look(300).status.failure.message
+
+
 def test_an_image_that_cannot_start_the_supervisor_goes_without_at_no_cost():
     world = World()
     world.end("worker-0", 128, reason=CANNOT_SUPERVISE)

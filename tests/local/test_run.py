@@ -83,12 +83,12 @@ def test_throughput_comes_from_the_output_where_no_probe_counts(tmp_path):
 def test_no_process_outlives_the_launcher(tmp_path, number):
     script = """
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-subprocess.Popen(["sleep", "600"])
+subprocess.Popen(["sleep", "600"], start_new_session=DETACHED)
 train(3)
 pathlib.Path(f"ready-{index}").touch()
 time.sleep(600)
 """
-    with start(tmp_path, script) as launcher:
+    with start(tmp_path, script.replace("DETACHED", str(number != signal.SIGKILL))) as launcher:
         wait_until(lambda: len(list(tmp_path.glob("ready-*"))) == 2, "both workers")
         family = psutil.Process(launcher.pid).children(recursive=True)
         launcher.send_signal(number)
@@ -105,6 +105,14 @@ time.sleep(600)
     if number != signal.SIGKILL:
         report = json.loads((tmp_path / "report.json").read_text())
         assert (launcher.returncode, report["failure"]["reason"], report["steps"]) == (130, "Interrupted", 3)
+
+
+def test_training_goes_on_when_nobody_reads_the_output(tmp_path):
+    with start(tmp_path, "await_file('go'); print('more'); train(5)") as launcher:
+        launcher.stdout.readline()
+        launcher.stdout.close()
+        (tmp_path / "go").touch()
+    assert (launcher.returncode, json.loads((tmp_path / "report.json").read_text())["steps"]) == (0, 5)
 
 
 def test_prometheus_gets_the_last_steps(tmp_path):

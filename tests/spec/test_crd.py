@@ -16,8 +16,7 @@ from tests.harness.jobs import document, shapes
 
 @pytest.fixture(scope="module")
 def admin(control_plane):
-    control_plane.apply(crd.definition())
-    control_plane.kubectl("wait", "--for=condition=Established", "crd/disttrainjobs.disttrain.dev")
+    control_plane.install_crd()
     return control_plane
 
 

@@ -336,8 +336,7 @@ def test_the_page_shows_what_convert_gives(imported):
 
 @pytest.mark.control_plane
 def test_an_api_server_accepts_the_results(imported, control_plane):
-    control_plane.kubectl("apply", "--filename", str(ROOT / "manifests" / "crd.yaml"))
-    control_plane.kubectl("wait", "--for=condition=Established", "crd/disttrainjobs.disttrain.dev")
+    control_plane.install_crd()
     for document in (
         VARIED,
         FULL_MPIJOB,

@@ -67,6 +67,9 @@ def test_gpus_may_be_asked_for_as_a_resource():
     [
         ({"gpus": 1, "resources": {"limits": {"nvidia.com/gpu": 2}}}, "spec.roles.worker.gpus: it is 1"),
         ({"resources": {"limits": {"nvidia.com/gpu": 0.5}}}, "whole number"),
+        ({"resources": {"cpu": 2}}, "resources.cpu: .* use one of limits, requests"),
+        ({"template": {"spec": {"nodeSelecter": {}}}}, "did you mean nodeSelector"),
+        ({"template": containers({"resorces": {}})}, "did you mean resources"),
         ({"template": containers({"env": [{"name": "TF_CONFIG"}]})}, "TF_CONFIG is generated"),
         ({"template": {"spec": {"containers": {"name": "a"}}}}, "template.spec.containers: .* a list"),
     ],

@@ -114,6 +114,15 @@ def test_counters_never_fall_across_attempts_and_operator_restarts():
     assert steps_of(after_restart(meter), "worker-0") == 38
 
 
+def test_a_job_that_is_born_suspended_still_counts_after_an_operator_restart():
+    meter = meter_of(roles={"worker": 1})
+    meter.job.status.phase = Phase.SUSPENDED
+    meter.progress(0)
+    meter = after_restart(meter)
+    meter.ledger.enter("worker-0", 1, reading(40), 0)
+    assert report(meter).steps == 40
+
+
 def test_the_recent_rate_falls_to_zero_when_steps_stop():
     meter = meter_of(roles={"worker": 1})
     meter.ledger.enter("worker-0", 1, reading(50), 100)

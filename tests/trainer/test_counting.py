@@ -17,6 +17,8 @@ UNUSUAL = {
     "fit_arrays_twice_with_validation": [10, 74],
     "evaluation_only": [0, 0],
     "loop_whose_batch_cannot_be_seen": [5, None],
+    "loop_with_two_passes_under_one_tape": [5, None],
+    "loop_that_updates_on_every_other_call": [5, None],
 }
 
 

@@ -20,6 +20,8 @@ class Plan(NamedTuple):
     replica: str | None = None
     listen: str | None = None
     final_file: str | None = None
+    final_bytes: int | None = None
+    stop_grace_seconds: float | None = None
     tuning: str = "auto"
     cpus: float | None = None
     batch_size: int | None = None
@@ -43,6 +45,8 @@ _KEYS: dict[str, tuple[str, Any, str]] = {
     "replica": ("replica", str, "text"),
     "listen": ("listen", str, "text"),
     "finalFile": ("final_file", str, "text"),
+    "finalBytes": ("final_bytes", int, "a whole number"),
+    "stopGraceSeconds": ("stop_grace_seconds", (int, float), "a number"),
     "tuning": ("tuning", str, "text"),
     "cpus": ("cpus", (int, float), "a number"),
     "batchSize": ("batch_size", int, "a whole number"),

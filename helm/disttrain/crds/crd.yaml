@@ -854,11 +854,11 @@ spec:
                           properties:
                             steps:
                               description: Steps taken.
-                              exclusiveMaximum: 9007199254740992
+                              maximum: 9007199254740991
                               minimum: 0
                               type: integer
                             examples:
-                              exclusiveMaximum: 9007199254740992
+                              maximum: 9007199254740991
                               minimum: 0
                               type: integer
                               description: Examples taken, where known.
@@ -869,7 +869,7 @@ spec:
                             buckets:
                               description: The histogram of step durations.
                               items:
-                                exclusiveMaximum: 9007199254740992
+                                maximum: 9007199254740991
                                 minimum: 0
                                 type: integer
                               maxItems: 32
@@ -881,11 +881,11 @@ spec:
                               properties:
                                 steps:
                                   description: Steps after warm-up.
-                                  exclusiveMaximum: 9007199254740992
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: integer
                                 examples:
-                                  exclusiveMaximum: 9007199254740992
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: integer
                                   description: Their examples.
@@ -905,11 +905,11 @@ spec:
                             properties:
                               steps:
                                 description: Steps taken.
-                                exclusiveMaximum: 9007199254740992
+                                maximum: 9007199254740991
                                 minimum: 0
                                 type: integer
                               examples:
-                                exclusiveMaximum: 9007199254740992
+                                maximum: 9007199254740991
                                 minimum: 0
                                 type: integer
                                 description: Examples taken, where known.
@@ -920,7 +920,7 @@ spec:
                               buckets:
                                 description: The histogram of step durations.
                                 items:
-                                  exclusiveMaximum: 9007199254740992
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: integer
                                 maxItems: 32
@@ -932,11 +932,11 @@ spec:
                                 properties:
                                   steps:
                                     description: Steps after warm-up.
-                                    exclusiveMaximum: 9007199254740992
+                                    maximum: 9007199254740991
                                     minimum: 0
                                     type: integer
                                   examples:
-                                    exclusiveMaximum: 9007199254740992
+                                    maximum: 9007199254740991
                                     minimum: 0
                                     type: integer
                                     description: Their examples.

@@ -1,5 +1,6 @@
 """Progress and summaries. On a terminal the progress is one live line; elsewhere it is plain lines."""
 
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -20,10 +21,18 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 _MAX_LINE = 10_000
 
 
+class _Console(Console):
+    """Goes quiet when nobody reads any more, as after `| head`, so that training goes on."""
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Display:
     def __init__(self, *, to_stderr: bool, echoed: str | None = None) -> None:
         """`echoed` is the replica whose output is shown."""
-        self._console = Console(stderr=to_stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
+        self._console = _Console(stderr=to_stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
         self._spinner = Spinner("dots")
         self._live = Live(self._spinner, console=self._console, transient=True, refresh_per_second=4)
         self._echoed = echoed
@@ -43,7 +52,10 @@ class Display:
         self._live.stop()
 
     def say(self, text: str, style: str | None = None) -> None:
-        self._console.print(_ESCAPES.sub("", text), style=style)
+        try:
+            self._console.print(_ESCAPES.sub("", text), style=style)
+        except OSError:  # The terminal was closed.
+            self._console.on_broken_pipe()
 
     def output(self, replica: str, text: str) -> None:
         if replica != self._echoed:
@@ -73,6 +85,8 @@ class Display:
         if report:
             self.say(table(_replica_rows(report)))
             self.say(_totals(report))
+            if report.source and report.examples is None and report.examples_per_second is None:
+                self.say("Note: examples could not be seen. Set spec.batchSize to have them counted.")
             for role, variables in report.tuning.items():
                 self.say(
                     f"Tuning of {role}: " + " ".join(f"{key}={value}" for key, value in variables.items()),

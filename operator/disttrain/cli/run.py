@@ -68,7 +68,13 @@ def run(
     reports = asyncio.run(_run_all(jobs, metrics, log_dir, quiet=quiet, to_stderr=output == "json"))
     result = options.one_or_all([each.to_document() for each in reports])
     if report:
-        report.write_text(json.dumps(result, indent=2) + "\n")
+        try:
+            report.write_text(json.dumps(result, indent=2) + "\n")
+        except OSError as error:
+            options.print_json(result)
+            raise InputError(
+                f"--report: cannot write {report} ({error.strerror}); it is printed instead"
+            ) from None
     if output == "json":
         options.print_json(result)
     if any(each.failure and each.failure.reason == "Interrupted" for each in reports):

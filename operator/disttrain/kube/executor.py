@@ -66,9 +66,9 @@ class Executor:
         try:
             return await self._api.create(path, body)
         except ApiError as error:
-            if error.status in (400, 403, 422):
-                # A webhook's denial is also a 400, and its verdict may change.
-                permanent = error.status != 403 and "admission webhook" not in str(error)
+            if error.status in (400, 403, 422, 500):
+                # A quota frees up, a webhook that is down (500) comes back, and its denial (400) may change.
+                permanent = error.status in (400, 422) and "admission webhook" not in str(error)
                 raise Refused(f"The cluster refused a {kind}: {error}", permanent=permanent) from error
             if error.status != 409:
                 raise

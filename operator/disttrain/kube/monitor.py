@@ -17,6 +17,8 @@ from disttrain.topology.layout import Duty
 
 PROBE_PATIENCE_SECONDS = 30
 """How long a supervised job may go without a counted step before its log is read as well."""
+_CONCURRENCY = 32
+"""For one job, so that a large one whose pods do not answer cannot use up the scraper."""
 _LOG_TIMEOUT_SECONDS = 5
 _LOG_LIMITS = {"tailLines": 5000, "limitBytes": 4 << 20}
 
@@ -37,6 +39,7 @@ class Monitor:
         self._api, self._scraper = api, scraper
         self._logs: dict[str, _Log] = {}
         self._since = time.monotonic()
+        self._slots = asyncio.Semaphore(_CONCURRENCY)
 
     async def read_running(self, pods: Sequence[Pod]) -> None:
         running = [each for each in self._ours(pods) if each.observed.state is State.RUNNING]
@@ -66,7 +69,9 @@ class Monitor:
         ledger, seen = self.meter.ledger, pod.observed
         if pod.ip and self._is_supervised(pod):
             cursor = ledger.run(seen.replica, seen.attempt).cursor
-            if snapshot := await self._scraper.read(pod.ip, objects.records_port(self.meter.job), cursor):
+            async with self._slots:
+                snapshot = await self._scraper.read(pod.ip, objects.records_port(self.meter.job), cursor)
+            if snapshot:
                 ledger.enter(seen.replica, seen.attempt, snapshot, time.time())
 
     async def _read_logs(self, pods: Sequence[Pod]) -> None:
@@ -79,7 +84,7 @@ class Monitor:
     async def _read_log(self, pod: Pod) -> None:
         job = self.meter.job
         state = self._logs.setdefault(pod.uid, _Log(OutputReader(job.spec.throughput)))
-        async with state.lock:
+        async with state.lock, self._slots:
             query: dict[str, str | int] = {"container": pod.container, "timestamps": "true", **_LOG_LIMITS}
             if state.read_to:
                 query["sinceTime"] = state.read_to

@@ -114,7 +114,7 @@ def _set_command(job: DistTrainJob, layout: Layout, replica: Replica, spec: Json
     command = replica.command
     if supervised:
         final_file = main.get("terminationMessagePath", "/dev/termination-log")
-        place: Json = {"listen": f":{records_port(job)}", "finalFile": final_file}
+        place: Json = {"listen": f":{records_port(job)}", "finalFile": final_file} | _ending(spec)
         if by_pattern:
             place["tfConfig"] = plan.tf_config_pattern(layout, replica, cluster_addresses(job))
         env |= plan.supervisor_plan(job.spec, replica, place)
@@ -126,6 +126,14 @@ def _set_command(job: DistTrainJob, layout: Layout, replica: Replica, spec: Json
         if words:
             main[key] = words
     _add_env(main, env)
+
+
+def _ending(spec: Json) -> Json:
+    """Keeps the final record within what the kubelet allows, in size and in time."""
+    # A pod's termination messages share 12 KiB evenly. Admission webhooks may add containers of their own.
+    containers = len(spec["containers"]) + len(spec.get("initContainers", [])) + 2
+    grace = spec.get("terminationGracePeriodSeconds", 30)
+    return {"finalBytes": min(3000, 12 * 1024 // containers), "stopGraceSeconds": max(grace - 1, 1)}
 
 
 def _add_gpus(gpus: int, spec: Json, main: Json) -> None:

@@ -8,7 +8,6 @@ import asyncio
 import logging
 import os
 import socket
-from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 import kopf
@@ -17,6 +16,7 @@ from disttrain.kube import labels
 from disttrain.kube.api import JOBS, Api, ApiError, connect, explained
 from disttrain.kube.queue import WorkQueue
 from disttrain.kube.reconciler import Reconciler
+from disttrain.kube.rounds import read_trainers
 from disttrain.kube.view import ClusterView
 from disttrain.spec import names
 from disttrain.spec.model import Json
@@ -47,28 +47,24 @@ async def operate(
         except ApiError as error:
             raise explained(error) from None
 
-        async def read_trainers() -> None:
-            for uid in await reconciler.read_trainers():
-                queue.add(uid)
-
         async with (
             serve_metrics(metrics_address, metrics_port, reconciler.meters),
             asyncio.TaskGroup() as group,
         ):
             tasks = [group.create_task(queue.work(reconciler.reconcile)) for _ in range(WORKERS)]
-            tasks.append(group.create_task(_every(scrape_seconds, read_trainers)))
-            tasks.append(group.create_task(_every(RESYNC_SECONDS, view.resync)))
+            tasks.append(group.create_task(read_trainers(reconciler.monitors, view, queue, scrape_seconds)))
+            tasks.append(group.create_task(_resync(view)))
             log.info("Watching %s, with metrics on port %d", api.configuration.host, metrics_port)
             await _watch(api, view)
             for task in tasks:
                 task.cancel()
 
 
-async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+async def _resync(view: ClusterView) -> None:
     while True:
-        await asyncio.sleep(seconds)
+        await asyncio.sleep(RESYNC_SECONDS)
         try:
-            await chore()
+            await view.resync()
         except ApiError as error:
             log.warning("%s", error)
 

@@ -1,9 +1,8 @@
 """One pass over one job: look, decide, act, and write the status once, if nobody else has changed the job."""
 
-import asyncio
-import logging
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from disttrain import lifecycle
 from disttrain.errors import InputError
@@ -13,7 +12,7 @@ from disttrain.kube.executor import Executor, Refused
 from disttrain.kube.monitor import Monitor
 from disttrain.kube.pods import Pod
 from disttrain.kube.view import ClusterView
-from disttrain.lifecycle.review import Review
+from disttrain.lifecycle.review import Obstacle, Review
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.model import Json
 from disttrain.spec.parse import parse_job
@@ -22,11 +21,15 @@ from disttrain.spec.status import Status
 from disttrain.telemetry.meter import Meter
 from disttrain.telemetry.scraper import Scraper
 from disttrain.topology import lay_out
+from disttrain.topology.layout import Layout
 
 REFUSAL_RETRY_SECONDS = (1, 30)
 """A refused creation is tried again after a fifth of the time waited so far, within these bounds."""
 
-log = logging.getLogger(__name__)
+
+class _Refusal(NamedTuple):
+    obstacle: Obstacle
+    until: datetime
 
 
 class Reconciler:
@@ -34,6 +37,7 @@ class Reconciler:
         self._api, self._view, self._scraper = api, view, scraper
         self._executor = Executor(api, view, cluster_domain)
         self.monitors: dict[str, Monitor] = {}
+        self._refusals: dict[str, _Refusal] = {}
 
     def meters(self) -> list[Meter]:
         # A job and its successor of the same name overlap for a moment, and must not share series.
@@ -43,13 +47,21 @@ class Reconciler:
         stored = next(iter(self._view.jobs.of(uid)), None)
         if stored is None or "deletionTimestamp" in stored["metadata"]:
             self.monitors.pop(uid, None)
+            self._refusals.pop(uid, None)
             self._view.departed.pop(uid, None)
             return None
         try:
             monitor = self._monitor(uid, parse_job(stored))
-        except InputError as error:
-            await self._reject(stored, str(error))
-            return None
+        except InputError as error:  # What the CRD's rules cannot see.
+            job = _without_replicas(stored)
+            if not job.status.phase.finished:
+                await self._write(
+                    stored, job.status, lifecycle.rejected(job.status, str(error), datetime.now(UTC)), ()
+                )
+                return None
+            monitor = self.monitors[uid] = Monitor(
+                self._api, self._scraper, Meter(job, Layout([], synchronous=True))
+            )
 
         meter, old = monitor.meter, monitor.meter.job.status
         if self._may_be_behind(uid, meter):
@@ -63,9 +75,8 @@ class Reconciler:
         review = await self._decide_and_act(meter, pods, now)
         if not old.phase.finished:
             if review.status.phase.finished or review.status.attempts > old.attempts:
-                await monitor.read_running(
-                    pods
-                )  # The last chance to hear from replicas that will be stopped.
+                # The last chance to hear from replicas that will be stopped.
+                await monitor.read_running(pods)
             meter.annotate(review.status, now)
             await self._write(stored, old, review.status, meter.layout.notes)
 
@@ -100,8 +111,13 @@ class Reconciler:
 
     async def _decide_and_act(self, meter: Meter, pods: Sequence[Pod], now: datetime) -> Review:
         job, layout, observed = meter.job, meter.layout, [each.observed for each in pods]
+        uid = job.metadata.uid or ""
         review = lifecycle.decide(job, layout, observed, now)
+        held = self._refusals.pop(uid, None)
         try:
+            # Our own status write queues the job again, and must not cut the back-off short.
+            if held and held.until > now and review.status.phase is job.status.phase:
+                raise Refused(held.obstacle.message, permanent=False)
             if review.status.phase in (Phase.PENDING, Phase.RUNNING):
                 await self._executor.ensure_service(job)
             await self._executor.carry_out(job, layout, pods, review.actions)
@@ -109,14 +125,13 @@ class Reconciler:
             review = lifecycle.decide(job, layout, observed, now, refusal.obstacle)
             shortest, longest = REFUSAL_RETRY_SECONDS
             waited = (now - (review.status.attempt.start_time or now)).total_seconds()
-            review.wake_in(min(max(waited / 5, shortest), longest))
+            if held is None or held.until <= now:
+                held = _Refusal(
+                    refusal.obstacle, now + timedelta(seconds=min(max(waited / 5, shortest), longest))
+                )
+            self._refusals[uid] = held
+            review.elapsed(held.until, 0)
         return review
-
-    async def _reject(self, stored: Json, message: str) -> None:
-        """For what the CRD's rules cannot see."""
-        old = Status.model_validate(stored.get("status", {}))
-        if not old.phase.finished:
-            await self._write(stored, old, lifecycle.rejected(old, message, datetime.now(UTC)), ())
 
     async def _write(self, stored: Json, old: Status, new: Status, notes: Sequence[str]) -> None:
         if new == old:
@@ -134,11 +149,8 @@ class Reconciler:
         for reason, message in events.changes(old, new, notes):
             await events.send(self._api, stored, reason, message, now)
 
-    async def read_trainers(self) -> list[str]:
-        """Reads every running job's replicas, and returns the jobs whose status may now be out of date."""
-        live = {uid: each for uid, each in self.monitors.items() if not each.meter.job.status.phase.finished}
-        reads = (each.read_running(self._view.pods.of(uid)) for uid, each in live.items())
-        for uid, result in zip(live, await asyncio.gather(*reads, return_exceptions=True), strict=True):
-            if isinstance(result, Exception):
-                log.warning("Could not read the trainers of %s", uid, exc_info=result)
-        return [uid for uid, each in live.items() if each.meter.job.status.phase is Phase.RUNNING]
+
+def _without_replicas(stored: Json) -> DistTrainJob:
+    """Enough of a job that cannot run to report its phase and honour its TTL."""
+    spec = {key: stored["spec"][key] for key in ("strategy", "runPolicy") if key in stored["spec"]}
+    return DistTrainJob.model_validate(stored | {"spec": spec | {"roles": {}}})

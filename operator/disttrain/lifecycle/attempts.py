@@ -2,9 +2,12 @@
 
 from datetime import timedelta
 
+from disttrain.lifecycle import deadlines
 from disttrain.lifecycle.review import Review
 from disttrain.spec.report import Phase
 from disttrain.spec.status import Attempt
+
+PATIENCE_SECONDS = 60
 
 
 def record_exits(review: Review) -> bool:
@@ -29,4 +32,12 @@ def clear_the_way(review: Review) -> bool:
     attempt.start_time = attempt.start_time or review.now
     earlier = [each for each in review.observed if each.attempt < review.status.attempts]
     review.remove(earlier)
+    if earlier and review.elapsed(attempt.start_time, PATIENCE_SECONDS):
+        message = (
+            f"The pod of {min(each.replica for each in earlier)} from the last attempt has not gone. "
+            "If its node is lost, delete the pod with --force."
+        )
+        review.enter(Phase.RESTARTING, "AwaitingOldPods", message)
+    if earlier:
+        deadlines.start(review)
     return not review.elapsed(attempt.start_time, 0) or bool(earlier)

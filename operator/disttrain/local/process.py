@@ -13,7 +13,8 @@ from disttrain.telemetry import records
 from disttrain.telemetry.output import OutputReader
 
 STOP_GRACE_SECONDS = 3
-"""Between SIGTERM and SIGKILL. TensorFlow ignores the first, so a longer wait would seldom help."""
+"""Between SIGTERM and SIGKILL for the command. TensorFlow ignores the first, so more would seldom help."""
+_SUPERVISOR_GRACE_SECONDS = 15
 
 
 class ReplicaProcess:
@@ -76,11 +77,11 @@ class ReplicaProcess:
         )
 
     async def stop(self) -> None:
-        """The supervisor passes SIGTERM on, and takes its children with it when it is killed."""
+        """The supervisor ends the command and writes its final record. Killing it is the last resort."""
         with suppress(ProcessLookupError):
             self._process.terminate()
             try:
-                await asyncio.wait_for(self._process.wait(), STOP_GRACE_SECONDS)
+                await asyncio.wait_for(self._process.wait(), _SUPERVISOR_GRACE_SECONDS)
             except TimeoutError:
                 self._process.kill()
         await self._process.wait()

@@ -13,7 +13,7 @@ from disttrain import lifecycle
 from disttrain.errors import InputError
 from disttrain.lifecycle.review import Action, Remove, Start
 from disttrain.local import invocation, machine
-from disttrain.local.process import ReplicaProcess
+from disttrain.local.process import STOP_GRACE_SECONDS, ReplicaProcess
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.report import Failure, Phase
 from disttrain.spec.status import Progress, Status
@@ -113,20 +113,22 @@ class LocalJob:
         place = {
             "listen": f"{machine.LOOPBACK}:{self._record_ports[name]}",
             "finalFile": str(final_file),
+            "stopGraceSeconds": STOP_GRACE_SECONDS,
             "cpus": machine.cores() / len(layout.computing),
         }
         call = self._invocations[name]
         call = replace(call, env=call.env | plan.supervisor_plan(spec, layout.by_name[name], place))
         process = ReplicaProcess(name, action.attempt, log_file, final_file, OutputReader(spec.throughput))
-        await process.start(call, self._folder)
+        try:
+            await process.start(call, self._folder)
+        except OSError as error:
+            raise InputError(
+                f"{name} cannot be started ({error.strerror}); check its command and env"
+            ) from None
         self._processes[name] = process
 
     async def _stop(self, names: Sequence[str], scraper: Scraper, audience: Audience) -> None:
-        self._scrape_time = 0  # One that has to be killed leaves no final record.
-        try:
-            await self._read(scraper, audience)
-        finally:
-            await asyncio.gather(*(self._processes[name].stop() for name in names))
+        await asyncio.gather(*(self._processes[name].stop() for name in names))
         await self._read(scraper, audience)
         for name in names:
             del self._processes[name]

@@ -9,7 +9,8 @@ from disttrain.spec.model import Model
 from disttrain.spec.report import ExchangeUse, Failure, Phase, Report
 
 Scope = Literal["job", "replica", "device"]
-Count = Annotated[int, Field(ge=0, lt=2**53)]
+MAX_COUNT = 2**53 - 1
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 
 
 class Condition(Model):

@@ -4,13 +4,12 @@ Later wins: `spec.template`, the fields of `spec`, the role's `template`, the fi
 the user wrote is dropped, whether or not this version of DistTrain knows the field.
 """
 
-import copy
 from dataclasses import dataclass
-from typing import Any
 
 from disttrain.errors import InputError
 from disttrain.spec.job import JobSpec, Role
 from disttrain.spec.model import Json
+from disttrain.spec.pod_fields import RESOURCES, TEMPLATE, checked
 from disttrain.spec.shapes import OWN_TF_CONFIG
 
 GPU = "nvidia.com/gpu"
@@ -25,29 +24,6 @@ _MERGE_KEYS = {
     "ports": "containerPort",
 }
 _REPLACED_WHOLE = ("env", "volumes")  # An entry has one source, so two entries cannot be mixed.
-
-# The parts of a template that DistTrain reads or adds to. The API server checks the rest.
-_CONTAINER: Json = {
-    "name": str,
-    "image": str,
-    "command": [str],
-    "args": [str],
-    "env": [{"name": str, "value": str}],
-    "resources": {"limits": {}, "requests": {}},
-    "volumeMounts": [{}],
-    "ports": [{}],
-}
-_TEMPLATE: Json = {
-    "metadata": {"labels": {}, "annotations": {}},
-    "spec": {
-        "containers": [_CONTAINER],
-        "initContainers": [{}],
-        "imagePullSecrets": [{}],
-        "volumes": [{}],
-        "tolerations": [{}],
-        "dnsConfig": {"searches": [str]},
-    },
-}
 
 
 @dataclass(frozen=True)
@@ -77,9 +53,9 @@ def main_container(containers: list[Json]) -> Json:
 
 def resolve(spec: JobSpec, role_name: str, role: Role) -> PodTemplate:
     where = f"spec.roles.{role_name}"
-    shared = _checked(spec.template or {}, _TEMPLATE, "spec.template")
-    own = _checked(role.template or {}, _TEMPLATE, f"{where}.template")
-    resources = _checked(role.resources or {}, _CONTAINER["resources"], f"{where}.resources")
+    shared = checked(spec.template or {}, TEMPLATE, "spec.template")
+    own = checked(role.template or {}, TEMPLATE, f"{where}.template")
+    resources = checked(role.resources or {}, RESOURCES, f"{where}.resources")
     for template in (shared, own):
         for container in _containers(template):
             container.setdefault("name", _MAIN_NAMES[0])
@@ -150,20 +126,3 @@ def _merged(base: Json, over: Json) -> Json:
 
 def _is_list_of_maps(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(each, dict) for each in value)
-
-
-def _checked(value: Any, shape: Any, path: str) -> Any:
-    """A copy of `value` without nulls, if it has the given shape."""
-    kind = shape if isinstance(shape, type) else type(shape)
-    if not isinstance(value, kind):
-        wanted = {"dict": "a mapping", "list": "a list", "str": "text in quotes"}[kind.__name__]
-        raise InputError(f"{path}: this has the wrong type for a pod; write it as {wanted}")
-    if isinstance(value, list):
-        return [_checked(each, shape[0], f"{path}[{i}]") for i, each in enumerate(value)]
-    if isinstance(value, dict):
-        return {
-            key: _checked(each, shape[key], f"{path}.{key}") if key in shape else copy.deepcopy(each)
-            for key, each in value.items()
-            if each is not None
-        }
-    return value

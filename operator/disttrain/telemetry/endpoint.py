@@ -38,9 +38,9 @@ async def serve_metrics(
     try:
         try:
             await web.TCPSite(runner, host, port).start()
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             raise InputError(
-                f"--metrics-port: cannot listen on {port} ({error.strerror}); choose another"
+                f"Cannot serve metrics on port {port} ({error}); check --metrics-port and --metrics-address"
             ) from None
         yield scraped
     finally:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from disttrain.spec.report import ExchangeUse
-from disttrain.spec.status import Counts, Tally, Totals
+from disttrain.spec.status import MAX_COUNT, Counts, Tally, Totals
 from disttrain.telemetry.output import OutputReader
 from disttrain.telemetry.pace import Pace
 from disttrain.telemetry.records import Snapshot
@@ -103,13 +103,17 @@ def added(earlier: Totals, later: Totals) -> Totals:
         return later if later.steps else earlier
     known = earlier.examples is not None and later.examples is not None
     return Totals(
-        steps=earlier.steps + later.steps,
-        examples=(earlier.examples or 0) + (later.examples or 0) if known else None,
+        steps=_sum(earlier.steps, later.steps),
+        examples=_sum(earlier.examples or 0, later.examples or 0) if known else None,
         seconds=earlier.seconds + later.seconds,
-        buckets=[a + b for a, b in zip_longest(earlier.buckets, later.buckets, fillvalue=0)],
+        buckets=[_sum(*pair) for pair in zip_longest(earlier.buckets, later.buckets, fillvalue=0)],
         last_step_time=later.last_step_time,
         steady=later.steady if later.steady.steps else earlier.steady,
     )
+
+
+def _sum(a: int, b: int) -> int:
+    return min(a + b, MAX_COUNT)
 
 
 def _exchange(earlier: ExchangeUse | None, later: ExchangeUse | None) -> ExchangeUse | None:

@@ -49,7 +49,9 @@ class Meter:
 
     def annotate(self, status: Status, now: datetime) -> None:
         """Adds counts, progress and, to a finished status, the report."""
-        is_open = not status.phase.finished and status.phase is not Phase.SUSPENDED
+        # A job that was suspended before it started will resume in the same attempt.
+        cut_short = status.phase is Phase.SUSPENDED and status.attempt.launched
+        is_open = not status.phase.finished and not cut_short
         status.counts = self.ledger.to_store(status.attempts if is_open else None)
         tallies = self.ledger.tallies()
         mean, source = figures.progress(self.layout, tallies, self.job.spec.batch_size)

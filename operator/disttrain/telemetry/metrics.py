@@ -1,5 +1,6 @@
 """The Prometheus metrics, computed from the meters at each scrape, so a deleted job's series go with it."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
@@ -19,6 +20,8 @@ from disttrain.topology.layout import Duty
 _JOB = ("namespace", "train_job")
 _REPLICA = (*_JOB, "role", "replica")
 
+log = logging.getLogger(__name__)
+
 
 class JobCollector(Collector):
     def __init__(self, meters: Callable[[], Iterable[Meter]]) -> None:
@@ -27,8 +30,10 @@ class JobCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         families = _Families()
         for meter in self._meters():
-            families.add_job(meter)
-            families.add_steps(meter)
+            try:
+                families.add(meter)
+            except Exception:
+                log.exception("No metrics for %s/%s", meter.job.namespace, meter.job.name)
         yield from vars(families).values()
 
 
@@ -57,6 +62,10 @@ class _Families:
         self.restarts = counter("job_restarts", "Attempts after the first.", _JOB)
         self.info = gauge("job_info", "The job's settings, as labels.", (*_JOB, "strategy", "scaling_group"))
         self.phase = gauge("job_phase", "1 for the job's phase, and 0 for the others.", (*_JOB, "phase"))
+
+    def add(self, meter: Meter) -> None:
+        self.add_job(meter)
+        self.add_steps(meter)
 
     def add_job(self, meter: Meter) -> None:
         job, layout = meter.job, meter.layout

@@ -11,7 +11,7 @@ from disttrain.telemetry import records
 
 TIMEOUT_SECONDS = 3
 MAX_BYTES = 1 << 20
-_CONCURRENCY = 128
+_CONCURRENCY = 512
 
 log = logging.getLogger(__name__)
 

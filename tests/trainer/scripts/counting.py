@@ -193,6 +193,31 @@ def loop_with_eager_run():
 
 
 @case
+def loop_with_two_passes_under_one_tape():
+    model, optimizer = new_model(), keras.optimizers.SGD()
+    for x, _ in batches():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(model(x[:2])) + tf.reduce_mean(model(x[2:]))
+        optimizer.apply_gradients(zip(tape.gradient(loss, model.trainable_weights), model.trainable_weights))
+
+
+@case
+def loop_that_updates_on_every_other_call():
+    model, optimizer = new_model(), keras.optimizers.SGD()
+    optimizer.build(model.trainable_weights)
+
+    @tf.function
+    def step(x, update):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(model(x))
+        gradients = tape.gradient(loss, model.trainable_weights)
+        if update:
+            optimizer.apply_gradients(zip(gradients, model.trainable_weights))
+
+    each_batch(lambda x, y: (step(x, False), step(x, True)))
+
+
+@case
 def loop_with_loss_scaling():
     each_batch(tf.function(new_step(keras.mixed_precision.LossScaleOptimizer(keras.optimizers.SGD()))))
 

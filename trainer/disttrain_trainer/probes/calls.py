@@ -56,6 +56,11 @@ def report(leader: int, started: float | None, steps: int, examples: int | None)
         _rounds.add(_Update(leader, started, steps, examples))
 
 
+def pass_without_update() -> None:
+    """Gradients were taken with no update, as in accumulation: the next step's examples are unknown."""
+    _rounds.unseen_examples = True
+
+
 class _Update(NamedTuple):
     leader: int
     started: float | None
@@ -70,8 +75,11 @@ class _Rounds:
         self._round: set[int] = set()
         self._previous_round: set[int] = set()
         self._newcomers: list[_Update] = []
+        self.unseen_examples = False
 
     def add(self, update: _Update) -> None:
+        if self.unseen_examples:
+            update, self.unseen_examples = update._replace(examples=None), False
         if self._round and update.leader not in self._round and update.steps == 1:
             self._round.add(update.leader)
             if update.leader not in self._previous_round:

@@ -1,8 +1,8 @@
 """Counts custom TensorFlow 2 loops: a step is an optimizer's update, wherever it is called from.
 
 Its examples are the rows that a Keras model took under the gradient tape. Where there is no such model, or
-several passes feed one update, they are the rows of the arguments of `strategy.run` or of the `tf.function`.
-Failing that they are unknown. Evaluation updates nothing, so it is never counted.
+several inputs feed one update, they are the rows of the arguments of `strategy.run` or of the `tf.function`,
+if those agree with the inputs. Failing that they are unknown. Evaluation updates nothing and is not counted.
 """
 
 from __future__ import annotations
@@ -19,6 +19,8 @@ from disttrain_trainer import recorder
 from disttrain_trainer.probes import calls, patching, rows, tally
 from disttrain_trainer.probes.rows import Rows
 
+_MAX_MODEL_CALLS = 256
+
 
 class _Step:
     """What one device has done in one graph, or eagerly, since its last update."""
@@ -28,24 +30,35 @@ class _Step:
         self.in_model = False
         self.passes = 0
         self.started: float | None = None
-        self.model_rows: Rows = None
+        self.overlapping_tapes = False
+        self.model_calls: list[tuple[int, Rows]] = []
         self.argument_rows: Rows = None
 
-    def saw_model_input(self, seen: Rows) -> None:
-        """Keep the smallest: a GAN's noise has the full size when its last real batch has not."""
-        if self.model_rows is None:
-            self.model_rows = seen
-        elif isinstance(self.model_rows, int) and seen is not None:
-            self.model_rows = min(seen, self.model_rows) if isinstance(seen, int) else seen
-
     def take_rows(self, graph: Any) -> Rows:
-        passes, from_model, from_arguments = self.passes, self.model_rows, self.argument_rows
-        self.passes, self.model_rows, self.argument_rows, self.started = 0, None, None, None
-        if passes != 1 or from_model is None:
-            return from_arguments if passes else None
-        # Both vary from call to call, and the arguments can be measured without touching the graph.
-        varying = from_arguments is not None and not isinstance(from_arguments, int)
-        return from_arguments if varying and not tally.known_to_caller(graph, from_model) else from_model
+        taken = self._rows(graph) if self.passes else None
+        self.passes, self.argument_rows, self.started, self.overlapping_tapes = 0, None, None, False
+        self.model_calls = []
+        return taken
+
+    def _rows(self, graph: Any) -> Rows:
+        """Where the evidence disagrees the rows are unknown: a wrong count is worse than none."""
+        given, seen = self.argument_rows, [each for _, each in self.model_calls if each is not None]
+        if not seen:
+            return given
+        sizes = [each for each in seen if isinstance(each, int)]
+        each_model_once = self.passes == 1 and len(dict(self.model_calls)) == len(self.model_calls)
+        if len(sizes) < len(seen):
+            varying = next(each for each in seen if not isinstance(each, int))
+            # The arguments, if they vary too, can be measured without touching the graph.
+            if given is not None and not isinstance(given, int):
+                return varying if each_model_once and tally.known_to_caller(graph, varying) else given
+            return varying if each_model_once or self.overlapping_tapes else None
+        if each_model_once and len(set(sizes)) == 1:
+            return sizes[0]
+        if given is not None and (not isinstance(given, int) or given in sizes or given == sum(sizes)):
+            return given
+        # A GAN has a tape for each side, and its noise has the full size when its last real batch has not.
+        return min(sizes) if self.overlapping_tapes else None
 
 
 _eager_steps: dict[int, _Step] = {}
@@ -123,6 +136,8 @@ def _open_tape(enter: Callable[..., Any], tape: Any) -> Any:
     if not step.open_tapes and not _standing_by():
         step.passes += 1
         step.started = step.started or time.perf_counter()
+        tally.mark_pass()
+    step.overlapping_tapes = step.overlapping_tapes or step.open_tapes > 0
     step.open_tapes += 1
     return result
 
@@ -137,7 +152,9 @@ def _call_model(call: Callable[..., Any], model: Any, args: Any, kwargs: dict[st
     if step.in_model or not step.open_tapes:
         return call(model, *args, **kwargs)
     with recorder.guard("Measuring a model's input"):
-        step.saw_model_input(rows.of_batch(args[:1] or kwargs))
+        step.model_calls.append((id(model), rows.of_batch(args[:1] or kwargs)))
+        # A script that never updates must not grow this without bound. What is lost makes the sum disagree.
+        del step.model_calls[_MAX_MODEL_CALLS:]
     step.in_model = True
     try:
         return call(model, *args, **kwargs)

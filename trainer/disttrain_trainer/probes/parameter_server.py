@@ -1,4 +1,4 @@
-"""Under ParameterServerStrategy, has the coordinator counted, and ends Keras 3 `fit` at once with the cure."""
+"""Under ParameterServerStrategy, has the coordinator counted, and ends Keras 3 `fit` with the cure."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from disttrain_trainer import versions
 from disttrain_trainer.probes import patching
 
 _KERAS3_FIT = (
-    "disttrain: Keras 3 cannot `fit` under ParameterServerStrategy, as it never schedules a step on a worker. "
+    "disttrain: Keras 3 cannot `fit` under ParameterServerStrategy, as it schedules no step on a worker. "
     "Install tf-keras and set TF_USE_LEGACY_KERAS=1 in spec.env, with `tf.keras` in the script; "
     "or write the loop with ClusterCoordinator.schedule."
 )

@@ -138,6 +138,12 @@ def add(leader: int, steps: int, rows: Rows, started: float | None = None) -> No
         )
 
 
+def mark_pass() -> None:
+    """The graph being traced takes gradients. If it makes no update, a later one may rest on its examples."""
+    if not tf.executing_eagerly():
+        tf.compat.v1.get_default_graph()._disttrain_pass = True
+
+
 def use_counter(counter: Counter) -> None:
     """Have the graphs that are traced from now on add to `counter`."""
     global _counter
@@ -206,6 +212,8 @@ def _call_graph(
     graph = function._func_graph
     tally = getattr(graph, "_disttrain_tally", None)
     if tally is None:
+        if hasattr(graph, "_disttrain_pass") and tf.executing_eagerly() and not recorder.covered():
+            calls.pass_without_update()
         return call(function, inputs, captured_inputs, *args, **kwargs)
     if tally.uses_counter and save_context.in_save_context():
         captured_inputs = _shared_counter().replace_in(captured_inputs)

@@ -9,19 +9,19 @@ from typing import Any
 LIMIT = 3000
 
 
-def write(path: str, summary: dict[str, Any], status: int, output: str) -> None:
-    record = encode({**summary, "exitCode": status, "endTime": time.time(), "output": output})
+def write(path: str, summary: dict[str, Any], status: int, output: str, limit: int | None) -> None:
+    record = encode({**summary, "exitCode": status, "endTime": time.time(), "output": output}, limit or LIMIT)
     # In place: a pod's termination log is a mount, which cannot be replaced by a rename.
     with open(path, "wb") as file:
         file.write(record)
 
 
-def encode(record: dict[str, Any]) -> bytes:
-    """Return at most LIMIT bytes of JSON, giving up the oldest output, then notes, then `workers`."""
+def encode(record: dict[str, Any], limit: int = LIMIT) -> bytes:
+    """Return at most `limit` bytes of JSON, giving up the oldest output, then notes, then `workers`."""
     record = dict(record)
     while True:
         encoded = json.dumps(record, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
-        excess = len(encoded) - LIMIT
+        excess = len(encoded) - limit
         if excess <= 0:
             return encoded
         if record["output"]:

@@ -28,11 +28,13 @@ _SWEEP_SECONDS = 2.0
 class Processes:
     """Takes over the process's signals. Make it in the main thread."""
 
-    def __init__(self, output: Output, end_with_parent: bool) -> None:
+    def __init__(self, output: Output, end_with_parent: bool, stop_grace: float | None) -> None:
         self._output = output
         self._parent = os.getppid() if end_with_parent else None
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self.stop_status: int | None = None
+        self._stop_grace = float("inf") if stop_grace is None else stop_grace
+        self._stop_by = float("inf")
         self._signals, write_end = os.pipe()
         os.set_blocking(write_end, False)
         signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
@@ -50,6 +52,7 @@ class Processes:
                     self._signal(number)
                 if number in _ENDING:
                     self.stop_status = 128 + number
+                    self._stop_by = min(self._stop_by, time.monotonic() + self._stop_grace)
         if self._parent is not None and os.getppid() != self._parent:
             self._signal(signal.SIGKILL)
             self.stop_status = 128 + signal.SIGKILL
@@ -103,7 +106,7 @@ class Processes:
                     # After a signal from outside, whoever sent it decides how long the others get.
                     if self.stop_status is None:
                         self._signal(signal.SIGTERM)
-            if self.stop_status is None and time.monotonic() >= kill_at:
+            if time.monotonic() >= (kill_at if self.stop_status is None else self._stop_by):
                 self._signal(signal.SIGKILL)
         return status
 

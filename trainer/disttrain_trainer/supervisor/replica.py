@@ -19,7 +19,7 @@ def supervise(command: list[str], job: plan.Plan, launched: bool) -> int:
     """Run `command` to its end. `launched` means that DistTrain started this process."""
     layout = horovod.Layout.parse(job.horovod) if job.horovod else None
     output = Output(whole_lines=job.processes > 1)
-    processes = Processes(output, end_with_parent=launched)
+    processes = Processes(output, end_with_parent=launched, stop_grace=job.stop_grace_seconds)
     progress = Progress()
     environment = _environment(job)
     hosts = peers.needed(job, environment)
@@ -48,7 +48,7 @@ def supervise(command: list[str], job: plan.Plan, launched: bool) -> int:
 
     if job.final_file:
         with progress.guard(f"Writing {job.final_file}"):
-            final.write(job.final_file, progress.summary(), status, output.tail())
+            final.write(job.final_file, progress.summary(), status, output.tail(), job.final_bytes)
     if not launched:
         say(final.sentence(progress.summary(), status))
     progress.close()

@@ -1,4 +1,4 @@
-"""The Debian packages that the tests need. As root this module installs those missing; otherwise it names them.
+"""The Debian packages that the tests need. Root gets the missing ones installed; others get their names.
 
 A package counts as present when its program is, so that a containerd that came with Docker is left alone.
 """

@@ -47,9 +47,10 @@ class Heat(NamedTuple):
 
 HEATS = {
     "lossless": Heat([MIRRORED, OURS["exact"], HOROVOD], {FAST: 6, SLOW: 2}),
-    "compressed": Heat([stock(MIRRORED), OURS["lowRank"], HOROVOD_FP16], {FAST: 4, SLOW: 4}),
+    "peers": Heat([stock(MIRRORED), HOROVOD_FP16], {FAST: 6, SLOW: 4}),
     "stock": Heat([stock(HOROVOD), OURS["fp16"], stock(HOROVOD_FP16)], {FAST: 3, SLOW: 2}),
     "periodic-fast": Heat([OURS["periodic"]], {FAST: 8}),
+    "lowRank": Heat([OURS["lowRank"]], {FAST: 5, SLOW: 10}),
     "periodic-slow": Heat([OURS["periodic"]], {SLOW: 8}),
     "auto-fast": Heat([OURS["auto"]], {FAST: 4}, FAST, 19),
     "auto-slow": Heat([OURS["auto"]], {SLOW: 4}, SLOW, 19),

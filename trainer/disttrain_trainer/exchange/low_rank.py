@@ -43,8 +43,8 @@ class LowRank(Exact):
             for index, state in zip(chosen, states)
         ]
         # The left factors only choose directions, so rounding them loses nothing that error feedback misses.
-        lefts = [tf.cast(tf.matmul(matrix, state.right), tf.bfloat16) for matrix, state in zip(owed, states)]
-        lefts = [_orthonormal(left) for left in wire.sum(lefts)]
+        lefts = [_project(bucket[index], matrix, state) for index, matrix, state in zip(chosen, owed, states)]
+        lefts = [_orthonormal(left) for left in wire.sum([tf.cast(left, tf.bfloat16) for left in lefts])]
 
         outgoing = [gradient.value for gradient in bucket]
         for index, matrix, left in zip(chosen, owed, lefts):
@@ -82,6 +82,15 @@ def _as_matrix(variable: tf.Variable) -> tuple[int, int]:
 def _random_directions(length: int, count: int) -> tf.Tensor:
     """The same on every device, and no draw on the script's random numbers."""
     return tf.random.stateless_normal([length, count], seed=[length, count])
+
+
+def _project(gradient: Gradient, owed: tf.Tensor, state: _State) -> tf.Tensor:
+    """Return `owed` times the right factor. From factors, that is ready to leave before `owed` exists."""
+    if gradient.factors is None:
+        return tf.matmul(owed, state.right)
+    x, dy = gradient.factors
+    left = tf.matmul(state.error, state.right) + tf.matmul(x, tf.matmul(dy, state.right), transpose_a=True)
+    return tf.ensure_shape(left, [owed.shape[0], state.right.shape[1]])
 
 
 def _orthonormal(matrix: tf.Tensor) -> tf.Tensor:

@@ -840,6 +840,42 @@ spec:
                     description: The median duration of the leader's latest steps.
                 type: object
                 description: Counts and rates, updated at most every 10 seconds.
+              findings:
+                description: Why the job is not faster, largest loss first.
+                items:
+                  properties:
+                    code:
+                      description: The kind of finding.
+                      type: string
+                    evidence:
+                      description: What was measured.
+                      type: string
+                    fix:
+                      description: What to change.
+                      type: string
+                    replica:
+                      type: string
+                      description: The culprit, where it is one replica.
+                    loss:
+                      type: number
+                      description: The share of the job's time that is lost, where it can be told.
+                    gain:
+                      type: number
+                      description: How many times faster the fix should make the job, where it can be told.
+                    exchange:
+                      type: string
+                      description: The `exchange.method` that the fix asks for, if it does.
+                  required:
+                  - code
+                  - evidence
+                  - fix
+                  type: object
+                type: array
+              announced:
+                description: The findings that have had their Event.
+                items:
+                  type: string
+                type: array
               counts:
                 properties:
                   replicas:
@@ -854,11 +890,11 @@ spec:
                           properties:
                             steps:
                               description: Steps taken.
-                              exclusiveMaximum: 9007199254740992
+                              maximum: 9007199254740991
                               minimum: 0
                               type: integer
                             examples:
-                              exclusiveMaximum: 9007199254740992
+                              maximum: 9007199254740991
                               minimum: 0
                               type: integer
                               description: Examples taken, where known.
@@ -869,7 +905,7 @@ spec:
                             buckets:
                               description: The histogram of step durations.
                               items:
-                                exclusiveMaximum: 9007199254740992
+                                maximum: 9007199254740991
                                 minimum: 0
                                 type: integer
                               maxItems: 32
@@ -881,11 +917,11 @@ spec:
                               properties:
                                 steps:
                                   description: Steps after warm-up.
-                                  exclusiveMaximum: 9007199254740992
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: integer
                                 examples:
-                                  exclusiveMaximum: 9007199254740992
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: integer
                                   description: Their examples.
@@ -905,11 +941,11 @@ spec:
                             properties:
                               steps:
                                 description: Steps taken.
-                                exclusiveMaximum: 9007199254740992
+                                maximum: 9007199254740991
                                 minimum: 0
                                 type: integer
                               examples:
-                                exclusiveMaximum: 9007199254740992
+                                maximum: 9007199254740991
                                 minimum: 0
                                 type: integer
                                 description: Examples taken, where known.
@@ -920,7 +956,7 @@ spec:
                               buckets:
                                 description: The histogram of step durations.
                                 items:
-                                  exclusiveMaximum: 9007199254740992
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: integer
                                 maxItems: 32
@@ -932,11 +968,11 @@ spec:
                                 properties:
                                   steps:
                                     description: Steps after warm-up.
-                                    exclusiveMaximum: 9007199254740992
+                                    maximum: 9007199254740991
                                     minimum: 0
                                     type: integer
                                   examples:
-                                    exclusiveMaximum: 9007199254740992
+                                    maximum: 9007199254740991
                                     minimum: 0
                                     type: integer
                                     description: Their examples.
@@ -990,6 +1026,298 @@ spec:
                           - scope
                           type: object
                           description: What the output said, where no probe counted.
+                        spent:
+                          properties:
+                            seconds:
+                              description: By phase, warm-up included.
+                              type: object
+                              additionalProperties:
+                                maximum: 1000000000000000.0
+                                minimum: 0
+                                type: number
+                            throttledSeconds:
+                              maximum: 1000000000000000.0
+                              minimum: 0
+                              type: number
+                              description: How long a CPU limit held the replica back.
+                            sentBytes:
+                              maximum: 9007199254740991
+                              minimum: 0
+                              type: integer
+                              description: Bytes sent over the network.
+                            receivedBytes:
+                              maximum: 9007199254740991
+                              minimum: 0
+                              type: integer
+                              description: Bytes received.
+                          type: object
+                          description: Time and bytes, over all attempts.
+                        measured:
+                          properties:
+                            budget:
+                              description: Seconds in each phase after warm-up. `exchange` includes waiting for
+                                peers.
+                              type: object
+                              additionalProperties:
+                                maximum: 1000000000000000.0
+                                minimum: 0
+                                type: number
+                            steps:
+                              description: The steps that `budget` covers.
+                              maximum: 9007199254740991
+                              minimum: 0
+                              type: integer
+                            signals:
+                              properties:
+                                gradients:
+                                  properties:
+                                    bytes:
+                                      description: Bytes of dense gradients that a device makes in a step, before
+                                        any compression.
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                    tensors:
+                                      description: How many they are.
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                    largest:
+                                      description: The largest of them.
+                                      items:
+                                        properties:
+                                          name:
+                                            description: Its name in the model.
+                                            type: string
+                                          bytes:
+                                            description: Its size.
+                                            maximum: 9007199254740991
+                                            minimum: 0
+                                            type: integer
+                                        required:
+                                        - name
+                                        - bytes
+                                        type: object
+                                      maxItems: 8
+                                      type: array
+                                    sparse:
+                                      description: The largest variables whose gradients are sparse.
+                                      items:
+                                        properties:
+                                          name:
+                                            description: Its name in the model.
+                                            type: string
+                                          bytes:
+                                            description: Its size.
+                                            maximum: 9007199254740991
+                                            minimum: 0
+                                            type: integer
+                                        required:
+                                        - name
+                                        - bytes
+                                        type: object
+                                      maxItems: 8
+                                      type: array
+                                  type: object
+                                  description: What a step has to exchange.
+                                psBytes:
+                                  description: Bytes of trained variables on each ps.
+                                  items:
+                                    maximum: 9007199254740991
+                                    minimum: 0
+                                    type: integer
+                                  maxItems: 2048
+                                  type: array
+                                eagerSteps:
+                                  description: Steady steps that ran eagerly.
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                serialSteps:
+                                  description: Steady steps in which the process's devices took turns.
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                sharedBatchSteps:
+                                  description: Steady steps in which they all got the same batch.
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                localReplicas:
+                                  description: Devices that the process trains on.
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                traces:
+                                  description: Functions traced after warm-up.
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                callbackSeconds:
+                                  description: The part of steady `host` that callbacks or hooks took.
+                                  maximum: 1000000000000000.0
+                                  minimum: 0
+                                  type: number
+                                gpusSeen:
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                  description: GPUs that TensorFlow sees.
+                                threads:
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                  description: The size of TensorFlow's intra-op thread pool.
+                                ranks:
+                                  description: The training processes.
+                                  items:
+                                    properties:
+                                      phase:
+                                        type: string
+                                        description: 'Where the process is now: a phase, `step` or `ended`.'
+                                      seconds:
+                                        description: How long it has been there.
+                                        maximum: 1000000000000000.0
+                                        minimum: 0
+                                        type: number
+                                      exhausted:
+                                        description: Its input ran out after its last step.
+                                        type: boolean
+                                      fingerprint:
+                                        type: string
+                                        description: A checksum of its first batch.
+                                      exchange:
+                                        maximum: 1000000000000000.0
+                                        minimum: 0
+                                        type: number
+                                        description: Its steady seconds in the exchange, waiting included.
+                                    type: object
+                                  maxItems: 64
+                                  type: array
+                                cpu:
+                                  properties:
+                                    cores:
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                      description: Cores that the command may run on.
+                                    quota:
+                                      maximum: 1000000000000000.0
+                                      minimum: 0
+                                      type: number
+                                      description: Its CPU limit.
+                                    throttledSeconds:
+                                      maximum: 1000000000000000.0
+                                      minimum: 0
+                                      type: number
+                                      description: How long that limit has held it back, summed over cores.
+                                  type: object
+                                  description: The CPUs.
+                                network:
+                                  properties:
+                                    sentBytes:
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                      description: Since the command started.
+                                    receivedBytes:
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                      description: Since the command started.
+                                  type: object
+                                  description: The network.
+                                steady:
+                                  properties:
+                                    seconds:
+                                      description: The length of a steady window, to which the other figures belong.
+                                      maximum: 1000000000000000.0
+                                      minimum: 0
+                                      type: number
+                                    steps:
+                                      description: Steps in it.
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                    cpuSeconds:
+                                      maximum: 1000000000000000.0
+                                      minimum: 0
+                                      type: number
+                                      description: CPU time used.
+                                    runQueueSeconds:
+                                      maximum: 1000000000000000.0
+                                      minimum: 0
+                                      type: number
+                                      description: Time that threads waited for a core.
+                                    throttledSeconds:
+                                      maximum: 1000000000000000.0
+                                      minimum: 0
+                                      type: number
+                                      description: Time that the CPU limit held the command back, summed over cores.
+                                    periods:
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                      description: Periods of the CPU limit.
+                                    throttledPeriods:
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                      description: Those in which it was reached.
+                                    sentBytes:
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                      description: Bytes sent.
+                                    receivedBytes:
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                      description: Bytes received.
+                                    gpuUtilization:
+                                      maximum: 1000000000000000.0
+                                      minimum: 0
+                                      type: number
+                                      description: The GPUs' mean utilisation, from 0 to 1.
+                                  type: object
+                                  description: The use of both after warm-up.
+                                gpus:
+                                  properties:
+                                    utilization:
+                                      maximum: 1000000000000000.0
+                                      minimum: 0
+                                      type: number
+                                      description: The mean at the last sample, from 0 to 1.
+                                    memoryUsedBytes:
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                      description: The sum over GPUs.
+                                    throttled:
+                                      type: boolean
+                                      description: Heat or power slows one of them.
+                                  type: object
+                                  description: What NVML says.
+                                transport:
+                                  properties:
+                                    rdmaDevices:
+                                      description: Active RDMA devices.
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                    rdmaOpen:
+                                      type: boolean
+                                      description: The command has one open.
+                                    nccl:
+                                      type: string
+                                      description: The network that NCCL's log named.
+                                  type: object
+                                  description: How collectives travel.
+                              type: object
+                              description: The other measurements.
+                          type: object
+                          description: What findings rest on, from the latest attempt that had it. A large job keeps
+                            only a few.
                       type: object
                   tuning:
                     description: The variables that tuning set, by role.
@@ -1104,6 +1432,272 @@ spec:
                         examples:
                           type: integer
                           description: Examples that its devices took; null where unknown.
+                        gpus:
+                          maximum: 9007199254740991
+                          minimum: 0
+                          type: integer
+                          description: The GPUs that it was given, if any.
+                        budget:
+                          type: object
+                          description: Seconds in each phase after warm-up. A large job keeps this and `signals`
+                            for a few replicas only.
+                          additionalProperties:
+                            maximum: 1000000000000000.0
+                            minimum: 0
+                            type: number
+                        budgetSteps:
+                          maximum: 9007199254740991
+                          minimum: 0
+                          type: integer
+                          description: The steps that `budget` covers.
+                        signals:
+                          properties:
+                            gradients:
+                              properties:
+                                bytes:
+                                  description: Bytes of dense gradients that a device makes in a step, before any
+                                    compression.
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                tensors:
+                                  description: How many they are.
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                largest:
+                                  description: The largest of them.
+                                  items:
+                                    properties:
+                                      name:
+                                        description: Its name in the model.
+                                        type: string
+                                      bytes:
+                                        description: Its size.
+                                        maximum: 9007199254740991
+                                        minimum: 0
+                                        type: integer
+                                    required:
+                                    - name
+                                    - bytes
+                                    type: object
+                                  maxItems: 8
+                                  type: array
+                                sparse:
+                                  description: The largest variables whose gradients are sparse.
+                                  items:
+                                    properties:
+                                      name:
+                                        description: Its name in the model.
+                                        type: string
+                                      bytes:
+                                        description: Its size.
+                                        maximum: 9007199254740991
+                                        minimum: 0
+                                        type: integer
+                                    required:
+                                    - name
+                                    - bytes
+                                    type: object
+                                  maxItems: 8
+                                  type: array
+                              type: object
+                              description: What a step has to exchange.
+                            psBytes:
+                              description: Bytes of trained variables on each ps.
+                              items:
+                                maximum: 9007199254740991
+                                minimum: 0
+                                type: integer
+                              maxItems: 2048
+                              type: array
+                            eagerSteps:
+                              description: Steady steps that ran eagerly.
+                              maximum: 9007199254740991
+                              minimum: 0
+                              type: integer
+                            serialSteps:
+                              description: Steady steps in which the process's devices took turns.
+                              maximum: 9007199254740991
+                              minimum: 0
+                              type: integer
+                            sharedBatchSteps:
+                              description: Steady steps in which they all got the same batch.
+                              maximum: 9007199254740991
+                              minimum: 0
+                              type: integer
+                            localReplicas:
+                              description: Devices that the process trains on.
+                              maximum: 9007199254740991
+                              minimum: 0
+                              type: integer
+                            traces:
+                              description: Functions traced after warm-up.
+                              maximum: 9007199254740991
+                              minimum: 0
+                              type: integer
+                            callbackSeconds:
+                              description: The part of steady `host` that callbacks or hooks took.
+                              maximum: 1000000000000000.0
+                              minimum: 0
+                              type: number
+                            gpusSeen:
+                              maximum: 9007199254740991
+                              minimum: 0
+                              type: integer
+                              description: GPUs that TensorFlow sees.
+                            threads:
+                              maximum: 9007199254740991
+                              minimum: 0
+                              type: integer
+                              description: The size of TensorFlow's intra-op thread pool.
+                            ranks:
+                              description: The training processes.
+                              items:
+                                properties:
+                                  phase:
+                                    type: string
+                                    description: 'Where the process is now: a phase, `step` or `ended`.'
+                                  seconds:
+                                    description: How long it has been there.
+                                    maximum: 1000000000000000.0
+                                    minimum: 0
+                                    type: number
+                                  exhausted:
+                                    description: Its input ran out after its last step.
+                                    type: boolean
+                                  fingerprint:
+                                    type: string
+                                    description: A checksum of its first batch.
+                                  exchange:
+                                    maximum: 1000000000000000.0
+                                    minimum: 0
+                                    type: number
+                                    description: Its steady seconds in the exchange, waiting included.
+                                type: object
+                              maxItems: 64
+                              type: array
+                            cpu:
+                              properties:
+                                cores:
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                  description: Cores that the command may run on.
+                                quota:
+                                  maximum: 1000000000000000.0
+                                  minimum: 0
+                                  type: number
+                                  description: Its CPU limit.
+                                throttledSeconds:
+                                  maximum: 1000000000000000.0
+                                  minimum: 0
+                                  type: number
+                                  description: How long that limit has held it back, summed over cores.
+                              type: object
+                              description: The CPUs.
+                            network:
+                              properties:
+                                sentBytes:
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                  description: Since the command started.
+                                receivedBytes:
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                  description: Since the command started.
+                              type: object
+                              description: The network.
+                            steady:
+                              properties:
+                                seconds:
+                                  description: The length of a steady window, to which the other figures belong.
+                                  maximum: 1000000000000000.0
+                                  minimum: 0
+                                  type: number
+                                steps:
+                                  description: Steps in it.
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                cpuSeconds:
+                                  maximum: 1000000000000000.0
+                                  minimum: 0
+                                  type: number
+                                  description: CPU time used.
+                                runQueueSeconds:
+                                  maximum: 1000000000000000.0
+                                  minimum: 0
+                                  type: number
+                                  description: Time that threads waited for a core.
+                                throttledSeconds:
+                                  maximum: 1000000000000000.0
+                                  minimum: 0
+                                  type: number
+                                  description: Time that the CPU limit held the command back, summed over cores.
+                                periods:
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                  description: Periods of the CPU limit.
+                                throttledPeriods:
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                  description: Those in which it was reached.
+                                sentBytes:
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                  description: Bytes sent.
+                                receivedBytes:
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                  description: Bytes received.
+                                gpuUtilization:
+                                  maximum: 1000000000000000.0
+                                  minimum: 0
+                                  type: number
+                                  description: The GPUs' mean utilisation, from 0 to 1.
+                              type: object
+                              description: The use of both after warm-up.
+                            gpus:
+                              properties:
+                                utilization:
+                                  maximum: 1000000000000000.0
+                                  minimum: 0
+                                  type: number
+                                  description: The mean at the last sample, from 0 to 1.
+                                memoryUsedBytes:
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                  description: The sum over GPUs.
+                                throttled:
+                                  type: boolean
+                                  description: Heat or power slows one of them.
+                              type: object
+                              description: What NVML says.
+                            transport:
+                              properties:
+                                rdmaDevices:
+                                  description: Active RDMA devices.
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                rdmaOpen:
+                                  type: boolean
+                                  description: The command has one open.
+                                nccl:
+                                  type: string
+                                  description: The network that NCCL's log named.
+                              type: object
+                              description: How collectives travel.
+                          type: object
+                          description: The other measurements that findings rest on.
                       required:
                       - role
                       - index
@@ -1121,8 +1715,23 @@ spec:
                     items:
                       type: string
                     type: array
+                  synchronous:
+                    description: Whether the trainers took each step together.
+                    type: boolean
+                  idleSeconds:
+                    maximum: 1000000000000000.0
+                    minimum: 0
+                    type: number
+                    description: For a job that has not succeeded, the time since its last step.
+                  budget:
+                    type: object
+                    description: 'Seconds in each phase after warm-up: the mean over trainers.'
+                    additionalProperties:
+                      maximum: 1000000000000000.0
+                      minimum: 0
+                      type: number
                   findings:
-                    description: Reserved for diagnosis; empty.
+                    description: Why the job was not faster, largest loss first.
                     items:
                       properties:
                         code:
@@ -1134,6 +1743,18 @@ spec:
                         fix:
                           description: What to change.
                           type: string
+                        replica:
+                          type: string
+                          description: The culprit, where it is one replica.
+                        loss:
+                          type: number
+                          description: The share of the job's time that is lost, where it can be told.
+                        gain:
+                          type: number
+                          description: How many times faster the fix should make the job, where it can be told.
+                        exchange:
+                          type: string
+                          description: The `exchange.method` that the fix asks for, if it does.
                       required:
                       - code
                       - evidence

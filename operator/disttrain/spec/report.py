@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from disttrain.spec.model import Json, Model
+from disttrain.spec.signals import Amount, Count, PhaseSeconds, Signals
 
 
 class Phase(StrEnum):
@@ -51,6 +52,18 @@ class ReplicaReport(Model):
     """Steps that were counted on this replica."""
     examples: int | None = None
     """Examples that its devices took; null where unknown."""
+    gpus: Count | None = None
+    """The GPUs that it was given, if any."""
+    budget: PhaseSeconds | None = None
+    """Seconds in each phase after warm-up. A large job keeps this and `signals` for a few replicas only."""
+    budget_steps: Count | None = None
+    """The steps that `budget` covers."""
+    signals: Signals | None = None
+    """The other measurements that findings rest on."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.role}-{self.index}"
 
 
 class Finding(Model):
@@ -60,6 +73,27 @@ class Finding(Model):
     """What was measured."""
     fix: str
     """What to change."""
+    replica: str | None = None
+    """The culprit, where it is one replica."""
+    loss: float | None = None
+    """The share of the job's time that is lost, where it can be told."""
+    gain: float | None = None
+    """How many times faster the fix should make the job, where it can be told."""
+    exchange: str | None = None
+    """The `exchange.method` that the fix asks for, if it does."""
+
+    @property
+    def is_problem(self) -> bool:
+        return self.code not in ("Healthy", "Inconclusive")
+
+    @property
+    def key(self) -> str:
+        """What stays the same while the figures move."""
+        return f"{self.code}/{self.replica}" if self.replica else self.code
+
+    @property
+    def advice(self) -> str:
+        return self.fix if self.gain is None else f"{self.fix} Expect about {self.gain:.1f}x the speed."
 
 
 class Report(Model):
@@ -95,8 +129,14 @@ class Report(Model):
     """The variables that tuning set, by role."""
     notes: list[str] = []
     """Corrections to the job's shape, and warnings from the probes."""
+    synchronous: bool = True
+    """Whether the trainers took each step together."""
+    idle_seconds: Amount | None = None
+    """For a job that has not succeeded, the time since its last step."""
+    budget: PhaseSeconds | None = None
+    """Seconds in each phase after warm-up: the mean over trainers."""
     findings: list[Finding] = []
-    """Reserved for diagnosis; empty."""
+    """Why the job was not faster, largest loss first."""
 
     def to_document(self) -> Json:
         """The form for files and programs, in which every key is present."""

@@ -1,15 +1,15 @@
 """A job's status. It, not the pods that survive, is the record of attempts, exits and counts."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from disttrain.spec.model import Model
-from disttrain.spec.report import ExchangeUse, Failure, Phase, Report
+from disttrain.spec.report import ExchangeUse, Failure, Finding, Phase, Report
+from disttrain.spec.signals import Amount, Count, PhaseSeconds, Signals
 
 Scope = Literal["job", "replica", "device"]
-Count = Annotated[int, Field(ge=0, lt=2**53)]
 
 
 class Condition(Model):
@@ -88,6 +88,26 @@ class LoggedRate(Model):
     """The rate after warm-up, if the log gives it in examples."""
 
 
+class Spent(Model):
+    seconds: PhaseSeconds = {}
+    """By phase, warm-up included."""
+    throttled_seconds: Amount | None = None
+    """How long a CPU limit held the replica back."""
+    sent_bytes: Count | None = None
+    """Bytes sent over the network."""
+    received_bytes: Count | None = None
+    """Bytes received."""
+
+
+class Measured(Model):
+    budget: PhaseSeconds = {}
+    """Seconds in each phase after warm-up. `exchange` includes waiting for peers."""
+    steps: Count = 0
+    """The steps that `budget` covers."""
+    signals: Signals = Signals()
+    """The other measurements."""
+
+
 class Tally(Model):
     attempt: int = 0
     """The last attempt that is included."""
@@ -101,6 +121,10 @@ class Tally(Model):
     """The gradient exchange, where a method was asked for."""
     logged: LoggedRate | None = None
     """What the output said, where no probe counted."""
+    spent: Spent | None = None
+    """Time and bytes, over all attempts."""
+    measured: Measured | None = None
+    """What findings rest on, from the latest attempt that had it. A large job keeps only a few."""
 
 
 class Counts(Model):
@@ -135,6 +159,10 @@ class Status(Model):
     """The latest failure."""
     progress: Progress | None = None
     """Counts and rates, updated at most every 10 seconds."""
+    findings: list[Finding] = []
+    """Why the job is not faster, largest loss first."""
+    announced: list[str] = []
+    """The findings that have had their Event."""
     counts: Counts = Counts()
     """Totals of the replicas that have ended, so that they outlive pods and the operator."""
     report: Report | None = None

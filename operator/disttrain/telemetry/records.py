@@ -3,11 +3,12 @@
 import statistics
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from disttrain.spec.model import Model
 from disttrain.spec.report import ExchangeUse
-from disttrain.spec.status import Count, Totals
+from disttrain.spec.signals import Count, PhaseSeconds, Signals
+from disttrain.spec.status import Totals
 
 BUCKET_BOUNDS = (
     0.001,
@@ -32,6 +33,20 @@ BUCKET_BOUNDS = (
 Text = Annotated[str, AfterValidator(lambda text: text[:500])]
 
 
+def _none_if_invalid(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    """A bad measurement must not cost the step counts that come with it."""
+    try:
+        return validate(value)
+    except ValidationError:
+        return None
+
+
+class Budget(Model):
+    seconds: PhaseSeconds
+    steady: PhaseSeconds = {}
+    steady_steps: Count = 0
+
+
 class Snapshot(Model):
     format: Literal[1]
     run: Text = ""
@@ -43,6 +58,8 @@ class Snapshot(Model):
     tuning: dict[Text, Text] = Field(default={}, max_length=32)
     notes: list[Text] = []
     exchange: ExchangeUse | None = None
+    budget: Annotated[Budget | None, WrapValidator(_none_if_invalid)] = None
+    signals: Annotated[Signals | None, WrapValidator(_none_if_invalid)] = None
     end_time: float | None = None
     output: str = ""
 

@@ -1,0 +1,148 @@
+"""What a supervisor measures besides steps (docs/protocol.md). It comes from a user's pod, so it is bounded.
+
+Whatever could not be measured is None. *Steady* means after warm-up.
+"""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, model_validator
+
+from disttrain.spec.model import Model
+
+PHASES = ("input", "compute", "exchange", "wait", "host", "tracing", "checkpoint", "evaluation", "unknown")
+"""They are exclusive, and add up to wall time."""
+
+Count = Annotated[int, Field(ge=0, le=2**53 - 1)]
+Amount = Annotated[float, Field(ge=0, le=1e15), AfterValidator(lambda value: round(value, 4))]
+Word = Annotated[str, AfterValidator(lambda text: "".join(filter(str.isprintable, text[:100])))]
+PhaseSeconds = Annotated[
+    dict[str, Amount], AfterValidator(lambda given: {each: given[each] for each in PHASES if each in given})
+]
+
+
+class Variable(Model):
+    name: Word
+    """Its name in the model."""
+    bytes: Count
+    """Its size."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_pair(cls, value: object) -> object:
+        return dict(zip(("name", "bytes"), value, strict=True)) if isinstance(value, list) else value
+
+
+class Gradients(Model):
+    bytes: Count = 0
+    """Bytes of dense gradients that a device makes in a step, before any compression."""
+    tensors: Count = 0
+    """How many they are."""
+    largest: list[Variable] = Field(default=[], max_length=8)
+    """The largest of them."""
+    sparse: list[Variable] = Field(default=[], max_length=8)
+    """The largest variables whose gradients are sparse."""
+
+
+class Rank(Model):
+    phase: Word | None = None
+    """Where the process is now: a phase, `step` or `ended`."""
+    seconds: Amount = 0
+    """How long it has been there."""
+    exhausted: bool = False
+    """Its input ran out after its last step."""
+    fingerprint: Word | None = None
+    """A checksum of its first batch."""
+    exchange: Amount | None = None
+    """Its steady seconds in the exchange, waiting included."""
+
+
+class Cpu(Model):
+    cores: Count | None = None
+    """Cores that the command may run on."""
+    quota: Amount | None = None
+    """Its CPU limit."""
+    throttled_seconds: Amount | None = None
+    """How long that limit has held it back, summed over cores."""
+
+
+class Network(Model):
+    sent_bytes: Count | None = None
+    """Since the command started."""
+    received_bytes: Count | None = None
+    """Since the command started."""
+
+
+class Usage(Model):
+    seconds: Amount = 0
+    """The length of a steady window, to which the other figures belong."""
+    steps: Count = 0
+    """Steps in it."""
+    cpu_seconds: Amount | None = None
+    """CPU time used."""
+    run_queue_seconds: Amount | None = None
+    """Time that threads waited for a core."""
+    throttled_seconds: Amount | None = None
+    """Time that the CPU limit held the command back, summed over cores."""
+    periods: Count | None = None
+    """Periods of the CPU limit."""
+    throttled_periods: Count | None = None
+    """Those in which it was reached."""
+    sent_bytes: Count | None = None
+    """Bytes sent."""
+    received_bytes: Count | None = None
+    """Bytes received."""
+    gpu_utilization: Amount | None = None
+    """The GPUs' mean utilisation, from 0 to 1."""
+
+
+class Gpus(Model):
+    utilization: Amount | None = None
+    """The mean at the last sample, from 0 to 1."""
+    memory_used_bytes: Count | None = None
+    """The sum over GPUs."""
+    throttled: bool | None = None
+    """Heat or power slows one of them."""
+
+
+class Transport(Model):
+    rdma_devices: Count = 0
+    """Active RDMA devices."""
+    rdma_open: bool | None = None
+    """The command has one open."""
+    nccl: Word | None = None
+    """The network that NCCL's log named."""
+
+
+class Signals(Model):
+    gradients: Gradients = Gradients()
+    """What a step has to exchange."""
+    ps_bytes: list[Count] = Field(default=[], max_length=2048)
+    """Bytes of trained variables on each ps."""
+    eager_steps: Count = 0
+    """Steady steps that ran eagerly."""
+    serial_steps: Count = 0
+    """Steady steps in which the process's devices took turns."""
+    shared_batch_steps: Count = 0
+    """Steady steps in which they all got the same batch."""
+    local_replicas: Count = 1
+    """Devices that the process trains on."""
+    traces: Count = 0
+    """Functions traced after warm-up."""
+    callback_seconds: Amount = 0
+    """The part of steady `host` that callbacks or hooks took."""
+    gpus_seen: Count | None = None
+    """GPUs that TensorFlow sees."""
+    threads: Count | None = None
+    """The size of TensorFlow's intra-op thread pool."""
+    ranks: list[Rank] = Field(default=[], max_length=64)
+    """The training processes."""
+    cpu: Cpu = Cpu()
+    """The CPUs."""
+    network: Network = Network()
+    """The network."""
+    steady: Usage = Usage()
+    """The use of both after warm-up."""
+    gpus: Gpus = Gpus()
+    """What NVML says."""
+    transport: Transport = Transport()
+    """How collectives travel."""

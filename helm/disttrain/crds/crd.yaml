@@ -1032,11 +1032,11 @@ spec:
                               description: By phase, warm-up included.
                               type: object
                               additionalProperties:
-                                maximum: 1000000000000000.0
+                                maximum: 9007199254740991
                                 minimum: 0
                                 type: number
                             throttledSeconds:
-                              maximum: 1000000000000000.0
+                              maximum: 9007199254740991
                               minimum: 0
                               type: number
                               description: How long a CPU limit held the replica back.
@@ -1059,7 +1059,7 @@ spec:
                                 peers.
                               type: object
                               additionalProperties:
-                                maximum: 1000000000000000.0
+                                maximum: 9007199254740991
                                 minimum: 0
                                 type: number
                             steps:
@@ -1155,7 +1155,7 @@ spec:
                                   type: integer
                                 callbackSeconds:
                                   description: The part of steady `host` that callbacks or hooks took.
-                                  maximum: 1000000000000000.0
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: number
                                 gpusSeen:
@@ -1177,7 +1177,7 @@ spec:
                                         description: 'Where the process is now: a phase, `step` or `ended`.'
                                       seconds:
                                         description: How long it has been there.
-                                        maximum: 1000000000000000.0
+                                        maximum: 9007199254740991
                                         minimum: 0
                                         type: number
                                       exhausted:
@@ -1187,7 +1187,7 @@ spec:
                                         type: string
                                         description: A checksum of its first batch.
                                       exchange:
-                                        maximum: 1000000000000000.0
+                                        maximum: 9007199254740991
                                         minimum: 0
                                         type: number
                                         description: Its steady seconds in the exchange, waiting included.
@@ -1202,12 +1202,12 @@ spec:
                                       type: integer
                                       description: Cores that the command may run on.
                                     quota:
-                                      maximum: 1000000000000000.0
+                                      maximum: 9007199254740991
                                       minimum: 0
                                       type: number
                                       description: Its CPU limit.
                                     throttledSeconds:
-                                      maximum: 1000000000000000.0
+                                      maximum: 9007199254740991
                                       minimum: 0
                                       type: number
                                       description: How long that limit has held it back, summed over cores.
@@ -1231,7 +1231,7 @@ spec:
                                   properties:
                                     seconds:
                                       description: The length of a steady window, to which the other figures belong.
-                                      maximum: 1000000000000000.0
+                                      maximum: 9007199254740991
                                       minimum: 0
                                       type: number
                                     steps:
@@ -1240,17 +1240,17 @@ spec:
                                       minimum: 0
                                       type: integer
                                     cpuSeconds:
-                                      maximum: 1000000000000000.0
+                                      maximum: 9007199254740991
                                       minimum: 0
                                       type: number
                                       description: CPU time used.
                                     runQueueSeconds:
-                                      maximum: 1000000000000000.0
+                                      maximum: 9007199254740991
                                       minimum: 0
                                       type: number
                                       description: Time that threads waited for a core.
                                     throttledSeconds:
-                                      maximum: 1000000000000000.0
+                                      maximum: 9007199254740991
                                       minimum: 0
                                       type: number
                                       description: Time that the CPU limit held the command back, summed over cores.
@@ -1275,7 +1275,7 @@ spec:
                                       type: integer
                                       description: Bytes received.
                                     gpuUtilization:
-                                      maximum: 1000000000000000.0
+                                      maximum: 9007199254740991
                                       minimum: 0
                                       type: number
                                       description: The GPUs' mean utilisation, from 0 to 1.
@@ -1284,7 +1284,7 @@ spec:
                                 gpus:
                                   properties:
                                     utilization:
-                                      maximum: 1000000000000000.0
+                                      maximum: 9007199254740991
                                       minimum: 0
                                       type: number
                                       description: The mean at the last sample, from 0 to 1.
@@ -1442,7 +1442,7 @@ spec:
                           description: Seconds in each phase after warm-up. A large job keeps this and `signals`
                             for a few replicas only.
                           additionalProperties:
-                            maximum: 1000000000000000.0
+                            maximum: 9007199254740991
                             minimum: 0
                             type: number
                         budgetSteps:
@@ -1538,7 +1538,7 @@ spec:
                               type: integer
                             callbackSeconds:
                               description: The part of steady `host` that callbacks or hooks took.
-                              maximum: 1000000000000000.0
+                              maximum: 9007199254740991
                               minimum: 0
                               type: number
                             gpusSeen:
@@ -1560,7 +1560,7 @@ spec:
                                     description: 'Where the process is now: a phase, `step` or `ended`.'
                                   seconds:
                                     description: How long it has been there.
-                                    maximum: 1000000000000000.0
+                                    maximum: 9007199254740991
                                     minimum: 0
                                     type: number
                                   exhausted:
@@ -1570,7 +1570,7 @@ spec:
                                     type: string
                                     description: A checksum of its first batch.
                                   exchange:
-                                    maximum: 1000000000000000.0
+                                    maximum: 9007199254740991
                                     minimum: 0
                                     type: number
                                     description: Its steady seconds in the exchange, waiting included.
@@ -1585,12 +1585,12 @@ spec:
                                   type: integer
                                   description: Cores that the command may run on.
                                 quota:
-                                  maximum: 1000000000000000.0
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: number
                                   description: Its CPU limit.
                                 throttledSeconds:
-                                  maximum: 1000000000000000.0
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: number
                                   description: How long that limit has held it back, summed over cores.
@@ -1614,7 +1614,7 @@ spec:
                               properties:
                                 seconds:
                                   description: The length of a steady window, to which the other figures belong.
-                                  maximum: 1000000000000000.0
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: number
                                 steps:
@@ -1623,17 +1623,17 @@ spec:
                                   minimum: 0
                                   type: integer
                                 cpuSeconds:
-                                  maximum: 1000000000000000.0
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: number
                                   description: CPU time used.
                                 runQueueSeconds:
-                                  maximum: 1000000000000000.0
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: number
                                   description: Time that threads waited for a core.
                                 throttledSeconds:
-                                  maximum: 1000000000000000.0
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: number
                                   description: Time that the CPU limit held the command back, summed over cores.
@@ -1658,7 +1658,7 @@ spec:
                                   type: integer
                                   description: Bytes received.
                                 gpuUtilization:
-                                  maximum: 1000000000000000.0
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: number
                                   description: The GPUs' mean utilisation, from 0 to 1.
@@ -1667,7 +1667,7 @@ spec:
                             gpus:
                               properties:
                                 utilization:
-                                  maximum: 1000000000000000.0
+                                  maximum: 9007199254740991
                                   minimum: 0
                                   type: number
                                   description: The mean at the last sample, from 0 to 1.
@@ -1719,7 +1719,7 @@ spec:
                     description: Whether the trainers took each step together.
                     type: boolean
                   idleSeconds:
-                    maximum: 1000000000000000.0
+                    maximum: 9007199254740991
                     minimum: 0
                     type: number
                     description: For a job that has not succeeded, the time since its last step.
@@ -1727,7 +1727,7 @@ spec:
                     type: object
                     description: 'Seconds in each phase after warm-up: the mean over trainers.'
                     additionalProperties:
-                      maximum: 1000000000000000.0
+                      maximum: 9007199254740991
                       minimum: 0
                       type: number
                   findings:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from disttrain import __version__
-from disttrain.cli import cluster, manifests, operator, run
+from disttrain.cli import cluster, diagnose, manifests, operator, run
 from disttrain.errors import InputError
 
 
@@ -40,6 +40,7 @@ for _command in (
     cluster.watch,
     cluster.logs,
     cluster.delete,
+    diagnose.diagnose,
     operator.operator,
 ):
     main.add_command(_command)

@@ -23,7 +23,7 @@ T = TypeVar("T")
 _OPERATOR_PATIENCE_SECONDS = 15
 
 
-def _on_cluster(context: str | None, namespace: str | None, action: Callable[["Client"], Awaitable[T]]) -> T:
+def on_cluster(context: str | None, namespace: str | None, action: Callable[["Client"], Awaitable[T]]) -> T:
     from disttrain.kube.api import ApiError, connect, explained
     from disttrain.kube.client import Client
 
@@ -62,7 +62,7 @@ def submit(file: str, wait: bool, namespace: str | None, context: str | None, ou
         elif output == "json":
             options.print_json(options.one_or_all([_row(job) for job in created]))
 
-    _on_cluster(context, namespace, action)
+    on_cluster(context, namespace, action)
 
 
 @click.command("list")
@@ -76,7 +76,7 @@ def list_jobs(all_namespaces: bool, namespace: str | None, context: str | None, 
 
     rows = [
         _row(job)
-        for job in _on_cluster(context, namespace, lambda client: client.jobs(everywhere=all_namespaces))
+        for job in on_cluster(context, namespace, lambda client: client.jobs(everywhere=all_namespaces))
     ]
     if output == "json":
         options.print_json(rows)
@@ -101,7 +101,7 @@ def watch(name: str, namespace: str | None, context: str | None, output: str) ->
     async def action(client: "Client") -> None:
         await _follow(client, [await client.job(name)], output)
 
-    _on_cluster(context, namespace, action)
+    on_cluster(context, namespace, action)
 
 
 @click.command()
@@ -121,7 +121,7 @@ def logs(
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
 
-    _on_cluster(context, namespace, action)
+    on_cluster(context, namespace, action)
 
 
 @click.command()
@@ -131,7 +131,7 @@ def logs(
 @options.text_or_json
 def delete(name: str, namespace: str | None, context: str | None, output: str) -> None:
     """Delete a job, with its pods, their logs and its report."""
-    _on_cluster(context, namespace, lambda client: client.delete(name))
+    on_cluster(context, namespace, lambda client: client.delete(name))
     if output == "json":
         options.print_json({"name": name, "deleted": True})
     else:

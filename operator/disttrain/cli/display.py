@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Self
 
@@ -11,8 +11,9 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from disttrain.diagnosis import units
 from disttrain.lifecycle.review import described
-from disttrain.spec.report import Phase, Report
+from disttrain.spec.report import Finding, Phase, Report
 from disttrain.spec.status import Progress, Status
 
 _PLAIN_INTERVAL_SECONDS = 5
@@ -80,6 +81,8 @@ class Display:
                 )
             for note in status.counts.notes:
                 self.say(f"Note: {note}")
+            if report.source or any(each.is_problem for each in report.findings):
+                self.diagnosis(report.budget, report.findings)
         counting, ending = status.condition("StepMetrics"), status.condition(status.phase)
         if counting and counting.status == "False":
             self.say(f"Note: {counting.message}")
@@ -87,6 +90,15 @@ class Display:
             self.say(described(status.failure))
         elif ending:
             self.say(ending.message)
+
+    def diagnosis(self, budget: Mapping[str, float] | None, findings: Sequence[Finding]) -> None:
+        if budget and any(budget.values()) and any(each.is_problem for each in findings):
+            self.say(f"Time after warm-up: {units.shares(budget)}")
+        for each in findings:
+            where = f" on {each.replica}" if each.replica else ""
+            cost = "" if each.loss is None else f", {each.loss:.0%} of the time"
+            self.say(f"{each.code}{where}{cost}", "bold yellow" if each.is_problem else "bold")
+            self.say(f"  {each.evidence}\n  {each.advice}")
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:

@@ -9,7 +9,7 @@ from disttrain.spec import names
 from disttrain.spec.model import Json
 from disttrain.spec.status import Status
 
-_NORMAL = {"Starting", "Running", "Finishing", "Succeeded", "Suspended", "Resumed", "Note"}
+_NORMAL = {"Starting", "Running", "Finishing", "Succeeded", "Suspended", "Resumed", "Note", "Healthy"}
 _MAX_MESSAGE = 1000
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,9 @@ def changes(old: Status, new: Status, layout_notes: Sequence[str]) -> Iterator[t
         before, after = old.condition(kind), new.condition(kind)
         if after and after.reason != "Counting" and (before is None or before.reason != after.reason):
             yield after.reason, after.message
+    for finding in new.findings:
+        if finding.key in new.announced and finding.key not in old.announced:
+            yield finding.code, f"{finding.evidence} {finding.advice}"
 
 
 async def send(api: Api, job: Json, reason: str, message: str, now: datetime) -> None:

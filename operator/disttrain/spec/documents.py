@@ -52,10 +52,16 @@ def read(data: bytes) -> list[Any]:
     return [each for each in documents if each is not None]
 
 
-def _decoded(data: bytes) -> str:
+def encoding_of(data: bytes) -> str:
+    """From the first bytes of a text that starts with a byte order mark or an ASCII character."""
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:  # A manifest starts with an ASCII character.
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    if encoding == "utf-8" and b"\0" in data[:2]:
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return encoding
+
+
+def _decoded(data: bytes) -> str:
+    encoding = encoding_of(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:

@@ -12,8 +12,10 @@ from disttrain.spec.model import Model
 PHASES = ("input", "compute", "exchange", "wait", "host", "tracing", "checkpoint", "evaluation", "unknown")
 """They are exclusive, and add up to wall time."""
 
-Count = Annotated[int, Field(ge=0, le=2**53 - 1)]
-Amount = Annotated[float, Field(ge=0, le=1e15), AfterValidator(lambda value: round(value, 4))]
+MAX_AMOUNT = 2**53 - 1
+
+Count = Annotated[int, Field(ge=0, le=MAX_AMOUNT)]
+Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT), AfterValidator(lambda value: round(value, 4))]
 Word = Annotated[str, AfterValidator(lambda text: "".join(filter(str.isprintable, text[:100])))]
 PhaseSeconds = Annotated[
     dict[str, Amount], AfterValidator(lambda given: {each: given[each] for each in PHASES if each in given})

@@ -5,14 +5,16 @@ repeated or missed changes nothing. Runs that have ended are stored in the job's
 ledger starts.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from disttrain.spec.report import ExchangeUse
 from disttrain.spec.status import Counts, LoggedRate, Tally, Totals
+from disttrain.telemetry import budgets
 from disttrain.telemetry.pace import Pace
 from disttrain.telemetry.records import Snapshot
+from disttrain.telemetry.spending import Spending, spent_in_all
 
 MAX_NOTES = 20
 
@@ -25,6 +27,9 @@ class Run:
     pace: Pace = field(default_factory=Pace)
     cursor: int = 0
     step_seconds: float | None = None
+    stepped_at: float | None = None
+    """When its count was last seen to grow, by the reader's clock."""
+    spending: Spending = field(default_factory=Spending)
     answered: bool = False
     """Its supervisor has been heard from."""
     ended: bool = False
@@ -53,6 +58,10 @@ class Ledger:
         run.step_seconds = snapshot.step_seconds or run.step_seconds
         run.pace.add(snapshot.totals.steady, now)
         tally = run.tally
+        if snapshot.totals.steps > tally.totals.steps:
+            run.stepped_at = now
+        run.spending.add(snapshot)
+        tally.spent, tally.measured = run.spending.spent(), run.spending.measured
         tally.totals, tally.source, tally.exchange = snapshot.totals, snapshot.source, snapshot.exchange
         if snapshot.workers:
             tally.workers = [Totals(steps=steps, examples=examples) for steps, examples in snapshot.workers]
@@ -62,6 +71,15 @@ class Ledger:
 
     def enter_logged(self, replica: str, attempt: int, rate: LoggedRate | None) -> None:
         self.run(replica, attempt).tally.logged = rate
+
+    def split_waits(self, attempt: int, trainers: Sequence[str]) -> None:
+        """Brings `exchange` and `wait` up to date. Of `trainers`, each waits for the others."""
+        runs = {name: run for (name, _), run in self._runs.items() if run.tally.attempt == attempt}
+        together = {name: each for name in trainers if name in runs and (each := runs[name].tally.measured)}
+        shares = budgets.wait_shares(together)
+        for (name, _), run in self._runs.items():
+            run.spending.split(shares.get(name, 0))
+            run.tally.spent = run.spending.spent()
 
     def tallies(self, include: Callable[[Run], bool] = lambda run: True) -> dict[str, Tally]:
         """By replica, over all attempts."""
@@ -75,6 +93,9 @@ class Ledger:
     def to_store(self, open_attempt: int | None) -> Counts:
         """The runs that can grow no more: all but those of `open_attempt` that have not ended."""
         ended = self.tallies(lambda run: run.ended or run.tally.attempt != open_attempt)
+        kept = budgets.telling({name: each.measured for name, each in ended.items() if each.measured})
+        for name in ended.keys() - kept:
+            ended[name] = ended[name].model_copy(update={"measured": None})
         return Counts(replicas=ended, tuning=self.tuning, notes=self.notes)
 
     def _is_stored(self, replica: str, attempt: int) -> bool:
@@ -90,6 +111,8 @@ def _followed_by(earlier: Tally, later: Tally) -> Tally:
         workers=[added(*pair) for pair in pairs] or None,
         exchange=_exchange(earlier.exchange, later.exchange),
         logged=later.logged or earlier.logged,
+        spent=spent_in_all(earlier.spent, later.spent),
+        measured=later.measured if later.totals.steps or not earlier.measured else earlier.measured,
     )
 
 

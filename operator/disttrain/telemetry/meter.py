@@ -2,14 +2,17 @@
 
 from datetime import datetime
 
+from disttrain.diagnosis import diagnose
 from disttrain.spec.job import DistTrainJob
-from disttrain.spec.report import Phase, ReplicaReport, Report
+from disttrain.spec.report import Finding, Phase, ReplicaReport, Report
 from disttrain.spec.status import Progress, Status, Totals
-from disttrain.telemetry import figures
+from disttrain.telemetry import budgets, figures
 from disttrain.telemetry.ledger import Ledger
+from disttrain.telemetry.standing import Standing
 from disttrain.topology.layout import Duty, Layout
 
 PROGRESS_INTERVAL_SECONDS = 10
+MAX_ANNOUNCED = 64
 
 
 class Meter:
@@ -18,6 +21,7 @@ class Meter:
         """The back end keeps this current."""
         self.layout = layout
         self.ledger = Ledger(job.status.counts)
+        self._standing = Standing(job.status.findings)
         self._progress_time = float("-inf")
         # An attempt that began under another operator has steps that this ledger has yet to hear of.
         self._inherited = job.status.attempts if job.status.attempt.launched else None
@@ -35,6 +39,26 @@ class Meter:
         run = self.ledger.run(replica, status.attempts)
         return run.answered or run.ended
 
+    @property
+    def knows_all(self) -> bool:
+        return all(self.is_known(each.name) for each in self.layout.on_duty(Duty.TRAIN))
+
+    def split_waits(self) -> None:
+        """Waiting is told by comparing trainers, so it is left open until all have been heard."""
+        if self.knows_all:
+            self.ledger.split_waits(self.job.status.attempts, self._in_step)
+
+    def findings(self, now: float) -> list[Finding]:
+        """Those that hold at this moment."""
+        status = self.job.status
+        if status.phase.finished:
+            return status.findings
+        if status.phase is Phase.SUSPENDED:
+            return []
+        if status.phase is Phase.RUNNING and self.knows_all:
+            self._standing.update(lambda: self._report(status, now).findings, now)
+        return self._standing.findings
+
     def progress(self, now: float) -> Progress:
         """The figures at this moment."""
         status = self.job.status
@@ -48,20 +72,33 @@ class Meter:
         return result
 
     def annotate(self, status: Status, now: datetime) -> None:
-        """Adds counts, progress and, to a finished status, the report."""
+        """Adds counts, progress, findings and, to a finished status, the report."""
         is_open = not status.phase.finished and status.phase is not Phase.SUSPENDED
+        self.split_waits()
         status.counts = self.ledger.to_store(status.attempts if is_open else None)
         tallies = self.ledger.tallies()
         mean, source = figures.progress(self.layout, tallies, self.job.spec.batch_size)
         if status.phase.finished:
             status.progress = mean
-            status.report = self._report(status, mean, source)
+            status.report = self._report(status, now.timestamp())
         elif source and now.timestamp() - self._progress_time >= PROGRESS_INTERVAL_SECONDS:
             latest = self.progress(now.timestamp())
             if latest != status.progress and latest.steps >= (status.progress or latest).steps:
                 status.progress, self._progress_time = latest, now.timestamp()
+        self._annotate_findings(status, source, now.timestamp())
         if verdict := self._step_metrics(status, source):
             status.set_condition("StepMetrics", *verdict, now)
+
+    def _annotate_findings(self, status: Status, source: str | None, now: float) -> None:
+        if status.report:
+            status.findings = status.report.findings
+        elif source:
+            latest = self.findings(now)
+            # Figures that have merely moved wait for a write that progress needs anyway.
+            if self._progress_time == now or {*_keys(latest)} != {*_keys(status.findings)}:
+                status.findings = latest
+        conclusive = [each for each in status.findings if each.code != "Inconclusive"]
+        status.announced = list(dict.fromkeys([*status.announced, *_keys(conclusive)]))[:MAX_ANNOUNCED]
 
     def _step_metrics(self, status: Status, source: str | None) -> tuple[bool, str, str] | None:
         if source and source.startswith("probe:"):
@@ -91,13 +128,36 @@ class Meter:
             )
         return None
 
-    def _report(self, status: Status, mean: Progress, source: str | None) -> Report:
-        tallies = status.counts.replicas
+    @property
+    def _in_step(self) -> list[str]:
+        """The trainers that take each step together."""
+        return [each.name for each in self.layout.on_duty(Duty.TRAIN) if self.layout.synchronous]
+
+    def _idle_seconds(self, status: Status, now: float) -> float | None:
+        if status.phase is Phase.SUCCEEDED or status.attempt.training_end_time:
+            return None
+        runs = (self.ledger.run(each.name, status.attempts) for each in self.layout.on_duty(Duty.TRAIN))
+        last = max((run.stepped_at for run in runs if run.stepped_at is not None), default=None)
+        return None if last is None else max(now - last, 0)
+
+    def _report(self, status: Status, now: float) -> Report:
+        tallies = self.ledger.tallies()
+        mean, source = figures.progress(self.layout, tallies, self.job.spec.batch_size)
+        measured = {
+            each.name: found
+            for each in self.layout.replicas
+            if each.name in tallies and (found := tallies[each.name].measured)
+        }
+        trainers = [each.name for each in self.layout.on_duty(Duty.TRAIN)]
+        phases = budgets.of_trainers(measured, trainers, self._in_step)
+        detailed = budgets.telling(measured)
         shares = figures.shares(self.layout, tallies)
         no_examples = None if mean.examples is None else 0
         replicas = []
         for each in self.layout.replicas:
             share = shares.get(each.name, Totals())
+            detail = measured[each.name] if each.name in detailed else None
+            budget = phases.get(each.name) if detail else None
             replicas.append(
                 ReplicaReport(
                     role=each.role,
@@ -105,10 +165,14 @@ class Meter:
                     exit_code=status.attempt.exits.get(each.name),
                     steps=share.steps,
                     examples=share.examples if share.steps else no_examples,
+                    gpus=each.gpus if detail and each.gpus else None,
+                    budget=budget,
+                    budget_steps=detail.steps if detail and budget else None,
+                    signals=detail.signals if detail else None,
                 )
             )
         leader = tallies.get(self.layout.leader.name)
-        return Report(
+        report = Report(
             name=self.job.name,
             strategy=self.job.spec.strategy,
             phase=status.phase,
@@ -124,4 +188,13 @@ class Meter:
             replicas=replicas,
             tuning=status.counts.tuning,
             notes=[*self.layout.notes, *status.counts.notes],
+            synchronous=self.layout.synchronous,
+            idle_seconds=self._idle_seconds(status, now),
+            budget=budgets.mean(list(phases.values())),
         )
+        report.findings = diagnose(report)
+        return report
+
+
+def _keys(findings: list[Finding]) -> list[str]:
+    return [each.key for each in findings]

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from disttrain.spec.report import Phase
+from disttrain.spec.signals import PHASES
 from disttrain.telemetry import figures
 from disttrain.telemetry.ledger import added
 from disttrain.telemetry.meter import Meter
@@ -29,6 +30,8 @@ class JobCollector(Collector):
         for meter in self._meters():
             families.add_job(meter)
             families.add_steps(meter)
+            families.add_budgets(meter)
+            families.add_findings(meter)
         yield from vars(families).values()
 
 
@@ -50,6 +53,18 @@ class _Families:
             "exchange_sent_bytes", "Bytes that the gradient exchange sent.", _REPLICA
         )
         self.exchange_seconds = counter("exchange_seconds", "Time spent in the gradient exchange.", _REPLICA)
+        self.phases = counter(
+            "step_phase_seconds", "Wall time, by what it went on. Phases are exclusive.", (*_REPLICA, "phase")
+        )
+        self.throttled = counter("cpu_throttled_seconds", "Time that a CPU limit held it back.", _REPLICA)
+        self.sent = counter("network_sent_bytes", "Bytes that the replica sent.", _REPLICA)
+        self.received = counter("network_received_bytes", "Bytes that the replica received.", _REPLICA)
+        self.gpu_utilization = gauge("gpu_utilization_ratio", "The mean over the replica's GPUs.", _REPLICA)
+        self.gpu_memory = gauge("gpu_memory_used_bytes", "The sum over the replica's GPUs.", _REPLICA)
+        self.gpu_throttled = gauge("gpu_throttled", "1 while heat or power slows one of its GPUs.", _REPLICA)
+        self.finding = gauge(
+            "job_finding", "A finding that holds, with the share of time that it costs.", (*_JOB, "code")
+        )
         self.rate = gauge("job_examples_per_second", "The job's recent rate; once finished, its mean.")
         self.step_rate = gauge("job_steps_per_second", "The same in steps.")
         self.workers = gauge("job_workers", "Replicas that compute.")
@@ -91,11 +106,36 @@ class _Families:
                 _add_known(self.exchange_bytes, labels, exchange.bytes)
                 _add_known(self.exchange_seconds, labels, exchange.seconds)
 
-        if all(meter.is_known(each.name) for each in layout.on_duty(Duty.TRAIN)):
+        if meter.knows_all:
             whole = reduce(added, counted)
             counts = accumulate(count for _, count in zip_longest(BUCKET_BOUNDS, whole.buckets, fillvalue=0))
             buckets = [(floatToGoString(b), n) for b, n in zip(BUCKET_BOUNDS, counts, strict=False)]  # type: ignore[no-untyped-call]
             self.durations.add_metric(job_labels, buckets, whole.seconds)
+
+    def add_budgets(self, meter: Meter) -> None:
+        meter.split_waits()
+        job, split = meter.job, meter.knows_all
+        for name, tally in meter.ledger.tallies().items():
+            if name not in meter.layout.by_name or not meter.is_known(name):
+                continue
+            labels = [job.namespace, job.name, meter.layout.by_name[name].role, name]
+            if spent := tally.spent:
+                for phase in PHASES if spent.seconds and split else ():
+                    self.phases.add_metric([*labels, phase], spent.seconds.get(phase, 0))
+                _add_known(self.throttled, labels, spent.throttled_seconds)
+                _add_known(self.sent, labels, spent.sent_bytes)
+                _add_known(self.received, labels, spent.received_bytes)
+            if tally.measured and job.status.phase is Phase.RUNNING:
+                gpus = tally.measured.signals.gpus
+                _add_known(self.gpu_utilization, labels, gpus.utilization)
+                _add_known(self.gpu_memory, labels, gpus.memory_used_bytes)
+                _add_known(self.gpu_throttled, labels, gpus.throttled)
+
+    def add_findings(self, meter: Meter) -> None:
+        # One code may stand for two replicas for a while. The larger loss comes first, and wins.
+        for code, each in {each.code: each for each in reversed(meter.findings(time.time()))}.items():
+            value = (each.loss or 0) if each.is_problem else 1
+            self.finding.add_metric([meter.job.namespace, meter.job.name, code], value)
 
 
 def _add_known(

@@ -1,0 +1,79 @@
+"""`disttrain diagnose`."""
+
+from pathlib import Path
+
+import click
+
+from disttrain import diagnosis
+from disttrain.cli import options, saved
+from disttrain.cli.cluster import on_cluster
+from disttrain.errors import InputError
+from disttrain.spec.model import Json
+from disttrain.spec.parse import parse_job
+from disttrain.spec.report import Report
+from disttrain.spec.status import Progress
+from disttrain.topology import lay_out
+
+_SHOWN = {"name", "examples_per_second", "steps_per_second", "budget", "findings"}
+
+
+@click.command()
+@click.argument("subject", metavar="NAME|REPORT.json|LOGFILE")
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page here.")
+@options.namespace
+@options.context
+@options.text_or_json
+def diagnose(
+    subject: str, html: Path | None, namespace: str | None, context: str | None, output: str
+) -> None:
+    """Say why a job is not faster, and what to change.
+
+    Give the name of a job on the cluster, a report from `disttrain run --report`, or a training log;
+    - is standard input.
+    """
+    from disttrain.cli.display import Display
+
+    if saved.is_meant(subject):
+        reports = saved.read(subject)
+    else:
+        reports = [_report_of(on_cluster(context, namespace, lambda client: client.job(subject)))]
+    if html:
+        _write_page(html, reports)
+    if output == "json":
+        documents = [each.model_dump(mode="json", by_alias=True, include=_SHOWN) for each in reports]
+        options.print_json(options.one_or_all(documents))
+        return
+    display = Display(to_stderr=False)
+    for report in reports:
+        display.say(report.name, "bold")
+        display.diagnosis(report.budget, report.findings)
+
+
+def _report_of(stored: Json) -> Report:
+    """A job that still runs has no report yet, but its status has the findings so far."""
+    job = parse_job(stored)
+    status, progress = job.status, job.status.progress or Progress()
+    report = status.report or Report(
+        name=job.name,
+        strategy=job.spec.strategy,
+        phase=status.phase,
+        attempts=status.attempts,
+        devices=0 if status.phase.finished else lay_out(job).devices,
+        steps=progress.steps,
+        examples=progress.examples,
+        examples_per_second=progress.examples_per_second,
+        steps_per_second=progress.steps_per_second,
+    )
+    report.findings = status.findings or diagnosis.diagnose(report)
+    return report
+
+
+def _write_page(file: Path, reports: list[Report]) -> None:
+    from disttrain.pages import report_page
+
+    if len(reports) > 1:
+        raise InputError(f"--html: a page shows one job, and the file has {len(reports)}; save one alone")
+    try:
+        file.write_text(report_page(reports[0]), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"--html: cannot write {file} ({error.strerror}); choose another place") from None

@@ -1,0 +1,28 @@
+"""CallbackBound: Python runs between steps on most replicas. On a few alone, that is a Straggler."""
+
+from disttrain.diagnosis import units
+from disttrain.diagnosis.job import NOTABLE, Job, finding
+from disttrain.spec.report import Finding
+
+FRAMEWORK_SECONDS = 0.002
+"""Host time that a step may cost with no code of the user's."""
+
+
+def find(job: Job) -> Finding | None:
+    if not job.trainers:
+        return None
+    host = job.typical(lambda each: each.seconds("host"))
+    loss = (host - FRAMEWORK_SECONDS) / job.step
+    if loss < NOTABLE:
+        return None
+    in_callbacks = min(job.typical(lambda each: each.signals.callback_seconds / each.steps), host)
+    where = f", {units.duration(in_callbacks)} of it in callbacks or hooks" if in_callbacks else ""
+    return finding(
+        "CallbackBound",
+        f"Python code between steps takes {units.duration(host)} of each {units.duration(job.step)}{where}.",
+        "Log, write summaries and read tensors once in 100 steps, not in every one"
+        + (": use on_epoch_end, or compile(steps_per_execution=100)." if in_callbacks else ".")
+        + " If that code prepares batches, move it into a tf.data pipeline that prefetches.",
+        loss=loss,
+        saved=loss,
+    )

@@ -1,0 +1,28 @@
+"""CheckpointBound: training stands still while checkpoints are written."""
+
+from disttrain.diagnosis import units
+from disttrain.diagnosis.job import NOTABLE, Job, Trainer, finding
+from disttrain.spec.report import Finding
+
+_FEWER = 10
+
+
+def find(job: Job) -> Finding | None:
+    loss = job.loss(_saving)
+    if loss < NOTABLE:
+        return None
+    worst, culprit = job.worst(_saving)
+    return finding(
+        "CheckpointBound",
+        f"{worst.label if culprit else 'A replica'} spent {units.duration(_saving(worst) * worst.steps)} "
+        f"of {units.duration(worst.step * worst.steps)} on checkpoints, over {worst.steps:,} steps.",
+        f"Save {_FEWER} times less often (`save_freq`, `save_checkpoints_steps`), or in the background "
+        "with tf.train.CheckpointOptions(enable_async=True).",
+        loss=loss,
+        saved=job.loss(lambda each: _saving(each) * (1 - 1 / _FEWER)),
+        replica=culprit,
+    )
+
+
+def _saving(trainer: Trainer) -> float:
+    return trainer.seconds("checkpoint")

@@ -1,0 +1,44 @@
+"""DuplicatedData: devices train on the same batches, so all but one of them add nothing."""
+
+from collections import Counter
+
+from disttrain.diagnosis import units
+from disttrain.diagnosis.job import Job, finding
+from disttrain.spec.report import Finding
+
+
+def find(job: Job) -> Finding | None:
+    return _among_processes(job) or _among_local_devices(job)
+
+
+def _among_processes(job: Job) -> Finding | None:
+    seen = [(name, rank.fingerprint) for name, rank in job.ranks if rank.fingerprint]
+    counts = Counter(fingerprint for _, fingerprint in seen)
+    if len(counts) == len(seen):
+        return None
+    alike = [name for name, fingerprint in seen if counts[fingerprint] > 1]
+    loss = 1 - len(counts) / len(seen)
+    return finding(
+        "DuplicatedData",
+        f"{len(alike)} of {len(seen)} processes began with the same batch as another ({units.names(alike)}).",
+        "Give each its own part: `dataset.shard(count, index)` before `shuffle`, or a seed of its own. "
+        "Examples/s will not rise, but they will all be distinct.",
+        loss=loss,
+        saved=loss,
+    )
+
+
+def _among_local_devices(job: Job) -> Finding | None:
+    sharing = next((each for each in job.trainers if each.signals.shared_batch_steps > each.steps / 2), None)
+    if sharing is None or (devices := sharing.signals.local_replicas) < 2:
+        return None
+    repeated = 1 - 1 / devices
+    return finding(
+        "DuplicatedData",
+        f"In {min(sharing.signals.shared_batch_steps, sharing.steps):,} of {sharing.steps:,} steps, all "
+        f"{devices} devices of {sharing.replica} got the same whole batch.",
+        "Pass the dataset through `strategy.experimental_distribute_dataset`, and call `strategy.run` "
+        "inside a tf.function.",
+        loss=repeated,
+        saved=job.loss(lambda each: each.seconds("compute") * repeated),
+    )

@@ -1,0 +1,84 @@
+"""NetworkBound: a step sends more than the link carries in good time."""
+
+from typing import NamedTuple
+
+from disttrain.diagnosis import scale_down, traffic, units
+from disttrain.diagnosis.job import NOTABLE, Job, finding
+from disttrain.diagnosis.rules import hotspot
+from disttrain.spec.job import Strategy
+from disttrain.spec.report import Finding
+from disttrain.spec.signals import Gradients
+
+_LOW_RANK_MIN_BYTES = 4 * 65_536
+_LOW_RANK_LEFT = 0.03
+"""Of a tensor's bytes."""
+_CPU_CODING_BYTES_A_SECOND = 1e9
+"""How fast a CPU compresses and expands gradients. On a GPU the cost is too small to matter."""
+_PERIOD = 64
+
+
+class _Cure(NamedTuple):
+    fix: str
+    left: float
+    """The seconds of exchange that remain for each step's worth of examples."""
+    method: str | None = None
+
+
+def find(job: Job) -> Finding | None:
+    if job.exchange_share < traffic.MATERIAL or traffic.is_light(job):
+        return None
+    flow = traffic.of(job)
+    loss = job.exchange_share * (1 - flow.sparse_share) * (1 - hotspot.excess_share(job))
+    if loss < NOTABLE:
+        return None
+    cure = _cure(job, job.exchange * (1 - flow.sparse_share))
+    fix, method = cure.fix, cure.method
+    saved = (job.exchange * (1 - flow.sparse_share) - cure.left) / job.step
+    alone = scale_down.one_worker(job)
+    if alone and (method is None or alone.saved >= saved):
+        fix, saved, method = (
+            alone.advice,
+            alone.saved,
+            None,
+        )
+    return finding("NetworkBound", _evidence(job, flow), fix, loss=loss, saved=saved, exchange=method)
+
+
+def _evidence(job: Job, flow: traffic.Traffic) -> str:
+    time = f"{units.duration(job.exchange)}, {job.exchange_share:.0%} of the step"
+    if flow.sent is None:
+        return f"The exchange takes {time}."
+    text = f"Each step sends {units.size(flow.sent)} at {units.bit_rate(flow.sent / job.exchange)}: {time}"
+    gradients = job.trainers[0].signals.gradients
+    if gradients.largest and gradients.bytes:
+        largest = gradients.largest[0]
+        text += f"; `{largest.name}` is {largest.bytes / gradients.bytes:.1%} of the gradients"
+    return f"{text}."
+
+
+def _cure(job: Job, seconds: float) -> _Cure:
+    """The first that halves the exchange, or nearly, among the methods that the strategy has."""
+    report, signals = job.report, job.trainers[0].signals
+    in_use = report.exchange.method if report.exchange else "native"
+    coding = 0 if signals.gpus_seen else signals.gradients.bytes / _CPU_CODING_BYTES_A_SECOND
+    methods: list[tuple[str, float]] = []
+    if report.strategy == Strategy.MULTI_WORKER_MIRRORED and in_use != "periodic":
+        if in_use != "lowRank":
+            methods.append(("lowRank", seconds * (1 - _compressible(signals.gradients)) + coding))
+        methods.append(("periodic", (seconds + coding) / _PERIOD))
+    elif report.strategy == Strategy.HOROVOD and in_use == "native":
+        methods.append(("fp16", seconds / 2 + coding))
+    for method, left in methods:
+        if left < 0.6 * seconds:
+            return _Cure(f"Set `exchange.method: {method}`, and check the model's accuracy.", left, method)
+    return _Cure("Make each device's batch 4 times larger, or use a faster network.", seconds / 4)
+
+
+def _compressible(gradients: Gradients) -> float:
+    """The share of the bytes that lowRank removes. Tensors that are not listed count as of equal size."""
+    sizes = [each.bytes for each in gradients.largest]
+    rest, others = gradients.bytes - sum(sizes), gradients.tensors - len(sizes)
+    large = sum(each for each in sizes if each >= _LOW_RANK_MIN_BYTES)
+    if others > 0 and rest / others >= _LOW_RANK_MIN_BYTES:
+        large += rest
+    return min(large / gradients.bytes, 1) * (1 - _LOW_RANK_LEFT) if gradients.bytes else 0

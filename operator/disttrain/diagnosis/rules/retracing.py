@@ -1,0 +1,32 @@
+"""Retracing: graphs are still being built after warm-up."""
+
+from disttrain.diagnosis import units
+from disttrain.diagnosis.job import NOTABLE, Job, Trainer, finding
+from disttrain.spec.report import Finding
+
+FIX = (
+    "Make the tf.function once, outside the loop; pass it tensors, not Python numbers; and give it an "
+    "`input_signature` with None for each dimension that varies."
+)
+_MIN_TRACES = 3
+"""A last, smaller batch is traced once, which no change is worth."""
+
+
+def find(job: Job) -> Finding | None:
+    loss = job.loss(_tracing)
+    if loss < NOTABLE:
+        return None
+    worst, culprit = job.worst(_tracing)
+    return finding(
+        "Retracing",
+        f"{worst.label if culprit else 'A replica'} traced {worst.signals.traces:,} functions in "
+        f"{worst.steps:,} steps after warm-up, which took {units.duration(_tracing(worst) * worst.steps)}.",
+        FIX,
+        loss=loss,
+        saved=loss,
+        replica=culprit,
+    )
+
+
+def _tracing(trainer: Trainer) -> float:
+    return trainer.seconds("tracing") if trainer.signals.traces >= _MIN_TRACES else 0

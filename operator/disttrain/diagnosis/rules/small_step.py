@@ -1,0 +1,32 @@
+"""StepTooSmall: a step has too little work to hide what every step costs, whatever it sends."""
+
+from disttrain.diagnosis import scale_down, traffic, units
+from disttrain.diagnosis.job import Job, finding
+from disttrain.diagnosis.rules import callbacks, eager
+from disttrain.spec.report import Finding
+
+_LARGER = 4
+
+
+def find(job: Job) -> Finding | None:
+    # An eager exchange is slow for being eager, and says little about the compiled one.
+    if not job.trainers or any(map(eager.is_eager, job.trainers)):
+        return None
+    exchange = job.exchange if traffic.is_light(job) else 0
+    fixed = exchange + min(job.typical(lambda each: each.seconds("host")), callbacks.FRAMEWORK_SECONDS)
+    loss = fixed / job.step
+    if loss < traffic.MATERIAL:
+        return None
+    fix, saved = f"Make each device's batch {_LARGER} times larger.", loss * (1 - 1 / _LARGER)
+    if exchange and (alone := scale_down.one_worker(job)):
+        fix = f"{alone.advice} To keep them, use larger batches."
+        saved = alone.saved
+    what = "the exchange and the framework" if exchange else "the framework"
+    return finding(
+        "StepTooSmall",
+        f"A step computes for {units.duration(job.typical(lambda each: each.seconds('compute')))} and "
+        f"spends {units.duration(fixed)} on {what}.",
+        fix,
+        loss=loss,
+        saved=saved,
+    )

@@ -1,0 +1,29 @@
+"""SlowTransport: GPUs exchange over TCP although their hosts have RDMA."""
+
+from disttrain.diagnosis import units
+from disttrain.diagnosis.job import NOTABLE, Job, finding
+from disttrain.spec.report import Finding
+from disttrain.spec.signals import Signals
+
+
+def find(job: Job) -> Finding | None:
+    on_sockets = [each for each in job.trainers if _ignores_rdma(each.signals)]
+    if not on_sockets or len({each.replica for each in job.trainers}) < 2 or job.exchange_share < NOTABLE:
+        return None
+    transport = on_sockets[0].signals.transport
+    proof = "NCCL chose sockets" if transport.nccl == "Socket" else "the job has opened none"
+    return finding(
+        "SlowTransport",
+        f"{on_sockets[0].replica} has {transport.rdma_devices} RDMA devices and {proof}; the exchange takes "
+        f"{units.duration(job.exchange)} of each {units.duration(job.step)}.",
+        "Use NCCL (HOROVOD_GPU_OPERATIONS=NCCL when building Horovod; CommunicationImplementation.NCCL in "
+        "TensorFlow), unset NCCL_IB_DISABLE, and give the pod its RDMA resource, IPC_LOCK and libibverbs.",
+        loss=job.exchange_share,
+        saved=None,
+    )
+
+
+def _ignores_rdma(signals: Signals) -> bool:
+    transport = signals.transport
+    unused = transport.nccl == "Socket" if transport.nccl else transport.rdma_open is False
+    return bool(signals.gpus_seen and transport.rdma_devices and unused)

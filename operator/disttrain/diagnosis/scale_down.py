@@ -1,0 +1,32 @@
+"""Whether a job's exchange costs more than its other workers bring."""
+
+from dataclasses import dataclass
+
+from disttrain.diagnosis.job import Job
+
+
+@dataclass(frozen=True)
+class Alone:
+    speed: float
+    """One worker's rate over the whole job's."""
+    advice: str
+
+    @property
+    def saved(self) -> float:
+        return 1 - 1 / self.speed
+
+
+def one_worker(job: Job) -> Alone | None:
+    """None unless one worker, with the batch that it has now, would be at least as fast as the job."""
+    report, signals = job.report, job.trainers[0].signals
+    workers = sum(bool(each.steps) and each.role != "evaluator" for each in report.replicas)
+    count = workers * max(len(signals.ranks), 1)
+    advice = "Use one worker" + " and no ps" * any(each.role == "ps" for each in report.replicas)
+    if workers <= 1 and report.synchronous:
+        count, advice = max(report.devices, signals.local_replicas), "Use one worker with one device"
+    busy = job.typical(lambda each: each.busy)
+    if not busy or job.step < busy * max(count, 1):
+        return None
+    return Alone(
+        job.step / (busy * max(count, 1)), f"{advice}: the exchange costs more than the others bring."
+    )

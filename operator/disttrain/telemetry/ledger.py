@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from disttrain.spec.report import ExchangeUse
-from disttrain.spec.status import Counts, LoggedRate, Tally, Totals
+from disttrain.spec.status import Counts, Tally, Totals
 from disttrain.telemetry import budgets
+from disttrain.telemetry.output import OutputReader
 from disttrain.telemetry.pace import Pace
 from disttrain.telemetry.records import Snapshot
 from disttrain.telemetry.spending import Spending, spent_in_all
@@ -67,10 +68,11 @@ class Ledger:
             tally.workers = [Totals(steps=steps, examples=examples) for steps, examples in snapshot.workers]
         if snapshot.tuning:
             self.tuning.setdefault(replica.rpartition("-")[0], snapshot.tuning)
-        self.notes = list(dict.fromkeys([*self.notes, *snapshot.notes]))[:MAX_NOTES]
+        self._note(snapshot.notes)
 
-    def enter_logged(self, replica: str, attempt: int, rate: LoggedRate | None) -> None:
-        self.run(replica, attempt).tally.logged = rate
+    def enter_output(self, replica: str, attempt: int, reader: OutputReader) -> None:
+        self.run(replica, attempt).tally.logged = reader.rate()
+        self._note(reader.notes)
 
     def split_waits(self, attempt: int, trainers: Sequence[str]) -> None:
         """Brings `exchange` and `wait` up to date. Of `trainers`, each waits for the others."""
@@ -97,6 +99,9 @@ class Ledger:
         for name in ended.keys() - kept:
             ended[name] = ended[name].model_copy(update={"measured": None})
         return Counts(replicas=ended, tuning=self.tuning, notes=self.notes)
+
+    def _note(self, notes: list[str]) -> None:
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))[:MAX_NOTES]
 
     def _is_stored(self, replica: str, attempt: int) -> bool:
         return replica in self._stored and attempt <= self._stored[replica].attempt

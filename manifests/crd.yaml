@@ -513,7 +513,8 @@ spec:
                 maxLength: 63
                 minLength: 1
                 type: string
-                description: A name for runs of one model at several sizes. It is the `scaling_group` label in metrics.
+                description: A name for runs of one model at several sizes. Each is compared with its namespace's
+                  smallest.
               suspend:
                 default: false
                 description: Stop the pods and keep the job. Clearing it starts a new attempt.
@@ -840,6 +841,21 @@ spec:
                     description: The median duration of the leader's latest steps.
                 type: object
                 description: Counts and rates, updated at most every 10 seconds.
+              scaling:
+                properties:
+                  efficiency:
+                    type: number
+                    description: Examples/s a device, over the baseline's. Absent where the two cannot be compared.
+                  baseline:
+                    type: string
+                    description: The group's smallest run, which may have been deleted since.
+                  message:
+                    description: The comparison in a sentence, or why there is none.
+                    type: string
+                required:
+                - message
+                type: object
+                description: How the job compares with the smallest run of its `scalingGroup`.
               findings:
                 description: Why the job is not faster, largest loss first.
                 items:
@@ -1372,6 +1388,10 @@ spec:
                   stepsPerSecond:
                     type: number
                     description: Counted as `steps` is, leaving warm-up out.
+                  scalingEfficiency:
+                    type: number
+                    description: Examples/s a device, over those of the smallest run in its `scalingGroup`. Only
+                      on a cluster.
                   source:
                     type: string
                     description: 'Where the figures came from: `probe:NAME` or `output:FORMAT`. Null if no step

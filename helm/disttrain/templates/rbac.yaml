@@ -36,6 +36,10 @@ rules:
     resources: [configmaps]
     verbs: [create, get]
   - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [baselines.disttrain.dev]
+    verbs: [update]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
 ---

@@ -9,6 +9,7 @@ from disttrain import lifecycle
 from disttrain.errors import InputError
 from disttrain.kube import events, objects
 from disttrain.kube.api import JOBS, Api, ApiError, path_of
+from disttrain.kube.baselines import Baselines
 from disttrain.kube.executor import Executor, Refused
 from disttrain.kube.monitor import Monitor
 from disttrain.kube.pods import Pod
@@ -25,6 +26,7 @@ from disttrain.topology import lay_out
 
 REFUSAL_RETRY_SECONDS = (1, 30)
 """A refused creation is tried again after a fifth of the time waited so far, within these bounds."""
+BASELINE_RETRY_SECONDS = 30
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,7 @@ class Reconciler:
     def __init__(self, api: Api, view: ClusterView, scraper: Scraper, cluster_domain: str) -> None:
         self._api, self._view, self._scraper = api, view, scraper
         self._executor = Executor(api, view, cluster_domain)
+        self._baselines = Baselines(api, self._revisit_group)
         self.monitors: dict[str, Monitor] = {}
 
     def meters(self) -> list[Meter]:
@@ -67,12 +70,20 @@ class Reconciler:
                     pods
                 )  # The last chance to hear from replicas that will be stopped.
             meter.annotate(review.status, now)
-            await self._write(stored, old, review.status, meter.layout.notes)
+        # A finished job too: its group's baseline may come later.
+        if not await self._baselines.annotate(meter, review.status):
+            review.wake_in(BASELINE_RETRY_SECONDS)
+        await self._write(stored, old, review.status, meter.layout.notes)
 
         if departed:
             del self._view.departed[uid][: len(departed)]
             return 0
         return review.wake_after
+
+    def _revisit_group(self, namespace: str, group: str) -> None:
+        for uid, each in self.monitors.items():
+            if (each.meter.job.namespace, each.meter.job.spec.scaling_group) == (namespace, group):
+                self._view.revisit(uid)
 
     def _monitor(self, uid: str, job: DistTrainJob) -> Monitor:
         known = self.monitors.get(uid)

@@ -13,6 +13,7 @@ from disttrain.spec.model import Json
 class ClusterView:
     def __init__(self, api: Api, queue: WorkQueue) -> None:
         self._api = api
+        self.revisit = queue.add
         self.jobs = Store(lambda job: str(job["metadata"]["uid"]), _without_bookkeeping, queue.add)
         self.pods = Store(labels.owner_uid, pods.read, queue.add)
         self.services = Store(labels.owner_uid, lambda service: str(service["metadata"]["name"]), queue.add)

@@ -1,4 +1,4 @@
-"""A finished job frees what it holds and keeps its logs. Its status never changes again."""
+"""A finished job frees what it holds and keeps its logs. Its outcome never changes again."""
 
 from disttrain.lifecycle.review import DeleteJob, Halt, Review, State
 

@@ -153,7 +153,7 @@ class JobSpec(InputModel):
     tuning: Literal["auto", "none"] = "auto"
     """`auto` sizes thread pools and sets the allocator. Your own variables win."""
     scaling_group: str | None = Field(default=None, min_length=1, max_length=63)
-    """A name for runs of one model at several sizes. It is the `scaling_group` label in metrics."""
+    """A name for runs of one model at several sizes. Each is compared with its namespace's smallest."""
     suspend: bool = False
     """Stop the pods and keep the job. Clearing it starts a new attempt."""
     scheduling: Scheduling | None = None

@@ -117,6 +117,8 @@ class Report(Model):
     """For the whole job, leaving warm-up out."""
     steps_per_second: float | None = None
     """Counted as `steps` is, leaving warm-up out."""
+    scaling_efficiency: float | None = None
+    """Examples/s a device, over those of the smallest run in its `scalingGroup`. Only on a cluster."""
     source: str | None = None
     """Where the figures came from: `probe:NAME` or `output:FORMAT`. Null if no step was seen."""
     exchange: ExchangeUse | None = None

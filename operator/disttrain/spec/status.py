@@ -51,6 +51,15 @@ class Progress(Model):
     """The median duration of the leader's latest steps."""
 
 
+class Scaling(Model):
+    efficiency: float | None = None
+    """Examples/s a device, over the baseline's. Absent where the two cannot be compared."""
+    baseline: str | None = None
+    """The group's smallest run, which may have been deleted since."""
+    message: str
+    """The comparison in a sentence, or why there is none."""
+
+
 class Steady(Model):
     steps: Count = 0
     """Steps after warm-up."""
@@ -159,6 +168,8 @@ class Status(Model):
     """The latest failure."""
     progress: Progress | None = None
     """Counts and rates, updated at most every 10 seconds."""
+    scaling: Scaling | None = None
+    """How the job compares with the smallest run of its `scalingGroup`."""
     findings: list[Finding] = []
     """Why the job is not faster, largest loss first."""
     announced: list[str] = []

@@ -67,6 +67,9 @@ class _Families:
         )
         self.rate = gauge("job_examples_per_second", "The job's recent rate; once finished, its mean.")
         self.step_rate = gauge("job_steps_per_second", "The same in steps.")
+        self.efficiency = gauge(
+            "job_scaling_efficiency_ratio", "Examples/s a device, over its scaling group's smallest run's."
+        )
         self.workers = gauge("job_workers", "Replicas that compute.")
         self.devices = gauge("job_devices", "GPUs or, without any, training processes.")
         self.restarts = counter("job_restarts", "Attempts after the first.", _JOB)
@@ -85,6 +88,8 @@ class _Families:
         progress = meter.progress(time.time())
         _add_known(self.rate, labels, progress.examples_per_second)
         _add_known(self.step_rate, labels, progress.steps_per_second)
+        if job.status.scaling:
+            _add_known(self.efficiency, labels, job.status.scaling.efficiency)
 
     def add_steps(self, meter: Meter) -> None:
         layout, tallies = meter.layout, meter.ledger.tallies()

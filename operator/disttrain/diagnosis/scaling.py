@@ -1,0 +1,154 @@
+"""The scaling model: a rate with its uncertainty, efficiency, and a forecast for sizes that were not run.
+
+Pure. Every rate is the whole job's examples a second: steps cannot be compared across sizes, because the
+examples in a step change with the size. Where the measurements cannot support a figure, there is none.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import hypot, sqrt
+from typing import NamedTuple
+
+MIN_READINGS = 3
+_LEAST_MARGIN = 0.02
+"""Two runs of one size differ by at least this, however even each of them is."""
+_WORST_FIT = 0.15
+
+
+class Reading(NamedTuple):
+    rate: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Rate:
+    value: float
+    margin: float | None = None
+    """Half the width of its 95% interval, as a share of the value. None where it cannot be told."""
+
+
+def mean_rate(readings: Sequence[Reading]) -> Rate:
+    """The rate over consecutive stretches of one run, with a margin from their spread."""
+    seconds, count = sum(each.seconds for each in readings), len(readings)
+    mean = sum(each.rate * each.seconds for each in readings) / seconds
+    if count < MIN_READINGS or not mean:
+        return Rate(mean)
+    error = hypot(*((each.rate - mean) * each.seconds for each in readings)) / seconds
+    return Rate(mean, _student(count - 1) * error * sqrt(count / (count - 1)) / mean)
+
+
+def _student(freedom: int) -> float:
+    """The 97.5% point of Student's t, to within 1% from 2 degrees of freedom on."""
+    return 1.96 + 2.4 / freedom + 3 / freedom**2 + 3 / freedom**3
+
+
+def speed_up(rate: Rate, baseline: Rate) -> Rate:
+    if rate.margin is None or baseline.margin is None:
+        return Rate(rate.value / baseline.value)
+    return Rate(rate.value / baseline.value, hypot(rate.margin, baseline.margin))
+
+
+def efficiency(rate: float, devices: int, baseline_rate: float, baseline_devices: int) -> float:
+    """What a device does here, over what one does in the baseline."""
+    return (rate / devices) / (baseline_rate / baseline_devices)
+
+
+class Prediction(NamedTuple):
+    rate: float
+    low: float
+    high: float
+
+
+def forecast(measured: Mapping[int, Rate], size: int, *, synchronous: bool) -> Prediction | None:
+    """The rate at `size`, from the rates at other sizes. None from one size, or if no curve describes them.
+
+    The simplest curve that passes within the margins gives the rate. The range also covers every other curve
+    that does, and each measurement being off by its margin.
+    """
+    if len(measured) < 2 or size < min(measured):
+        return None
+    costs = {n: n / each.value for n, each in measured.items()}
+    margins = {n: max(each.margin or 0, _LEAST_MARGIN) for n, each in measured.items()}
+    shapes = _SYNCHRONOUS if synchronous else _ASYNCHRONOUS
+    curves = [curve for shape in shapes if (curve := _fit(shape, costs))]
+
+    def miss(curve: _Curve) -> float:
+        """In margins."""
+        return max(abs(curve.cost(n) / costs[n] - 1) / margins[n] for n in costs)
+
+    close = [each for each in curves if miss(each) <= 1] or [min(curves, key=miss)]
+    error = max(abs(close[0].cost(n) / costs[n] - 1) for n in costs)
+    if error > _WORST_FIT:
+        return None
+    refits = (_fit(shape, nudged) for nudged in _nudged(costs, margins) for shape in shapes)
+    rates = [size / each.cost(size) for each in [*close, *(c for c in refits if c and miss(c) <= 1.001)]]
+    slack = max(error, _LEAST_MARGIN)
+    return Prediction(rates[0], min(rates) * (1 - slack), max(rates) * (1 + slack))
+
+
+# A curve gives the worker-seconds that an example costs at size n: its own work, plus some of these terms.
+_Term = Callable[[int], float]
+
+
+def _own(n: int) -> float:
+    return 1
+
+
+def _ring(n: int) -> float:
+    """In a ring all-reduce each worker sends this share of the gradients, twice."""
+    return (n - 1) / n
+
+
+def _per_peer(n: int) -> float:
+    """A hop for each peer, a queue at a shared server, or a fixed global batch cut ever smaller."""
+    return n - 1
+
+
+def _remote(n: int) -> float:
+    """The variables have left the one process that had them."""
+    return n > 1
+
+
+_SYNCHRONOUS = ((_own,), (_own, _ring), (_own, _per_peer), (_own, _ring, _per_peer))
+_ASYNCHRONOUS = ((_own,), (_own, _per_peer), (_own, _remote), (_own, _remote, _per_peer))
+
+
+class _Curve(NamedTuple):
+    terms: Sequence[_Term]
+    weights: Sequence[float]
+
+    def cost(self, n: int) -> float:
+        return sum(weight * term(n) for term, weight in zip(self.terms, self.weights, strict=True))
+
+
+def _nudged(costs: Mapping[int, float], margins: Mapping[int, float]) -> Iterator[dict[int, float]]:
+    for n in costs:
+        for sign in (-1, 1):
+            yield {**costs, n: costs[n] * (1 + sign * min(margins[n], 0.9))}
+
+
+def _fit(terms: Sequence[_Term], costs: Mapping[int, float]) -> _Curve | None:
+    """Least squares of the relative error. None if the sizes leave it open, or a term would save time."""
+    # Gram-Schmidt: with three terms at most, that is not worth NumPy's weight in the operator's image.
+    target = [1.0] * len(costs)
+    basis: list[tuple[list[float], list[float]]] = []
+    weights = [0.0] * len(terms)
+    for place, term in enumerate(terms):
+        column = [term(n) / cost for n, cost in costs.items()]
+        recipe, length = [float(each == place) for each in range(len(terms))], hypot(*column)
+        for other, other_recipe in basis:
+            along = _projection(column, other)
+            column, recipe = _plus(column, -along, other), _plus(recipe, -along, other_recipe)
+        if hypot(*column) <= 1e-9 * length:
+            return None
+        basis.append((column, recipe))
+        weights = _plus(weights, _projection(target, column), recipe)
+    return _Curve(terms, weights) if weights[0] > 0 and min(weights) >= 0 else None
+
+
+def _projection(vector: Sequence[float], onto: Sequence[float]) -> float:
+    return sum(a * b for a, b in zip(vector, onto, strict=True)) / hypot(*onto) ** 2
+
+
+def _plus(vector: Sequence[float], times: float, other: Sequence[float]) -> list[float]:
+    return [a + times * b for a, b in zip(vector, other, strict=True)]

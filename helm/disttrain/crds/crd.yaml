@@ -1191,11 +1191,6 @@ spec:
                                       phase:
                                         type: string
                                         description: 'Where the process is now: a phase, `step` or `ended`.'
-                                      seconds:
-                                        description: How long it has been there.
-                                        maximum: 9007199254740991
-                                        minimum: 0
-                                        type: number
                                       exhausted:
                                         description: Its input ran out after its last step.
                                         type: boolean
@@ -1270,26 +1265,11 @@ spec:
                                       minimum: 0
                                       type: number
                                       description: Time that the CPU limit held the command back, summed over cores.
-                                    periods:
-                                      maximum: 9007199254740991
-                                      minimum: 0
-                                      type: integer
-                                      description: Periods of the CPU limit.
-                                    throttledPeriods:
-                                      maximum: 9007199254740991
-                                      minimum: 0
-                                      type: integer
-                                      description: Those in which it was reached.
                                     sentBytes:
                                       maximum: 9007199254740991
                                       minimum: 0
                                       type: integer
                                       description: Bytes sent.
-                                    receivedBytes:
-                                      maximum: 9007199254740991
-                                      minimum: 0
-                                      type: integer
-                                      description: Bytes received.
                                     gpuUtilization:
                                       maximum: 9007199254740991
                                       minimum: 0
@@ -1578,11 +1558,6 @@ spec:
                                   phase:
                                     type: string
                                     description: 'Where the process is now: a phase, `step` or `ended`.'
-                                  seconds:
-                                    description: How long it has been there.
-                                    maximum: 9007199254740991
-                                    minimum: 0
-                                    type: number
                                   exhausted:
                                     description: Its input ran out after its last step.
                                     type: boolean
@@ -1657,26 +1632,11 @@ spec:
                                   minimum: 0
                                   type: number
                                   description: Time that the CPU limit held the command back, summed over cores.
-                                periods:
-                                  maximum: 9007199254740991
-                                  minimum: 0
-                                  type: integer
-                                  description: Periods of the CPU limit.
-                                throttledPeriods:
-                                  maximum: 9007199254740991
-                                  minimum: 0
-                                  type: integer
-                                  description: Those in which it was reached.
                                 sentBytes:
                                   maximum: 9007199254740991
                                   minimum: 0
                                   type: integer
                                   description: Bytes sent.
-                                receivedBytes:
-                                  maximum: 9007199254740991
-                                  minimum: 0
-                                  type: integer
-                                  description: Bytes received.
                                 gpuUtilization:
                                   maximum: 9007199254740991
                                   minimum: 0

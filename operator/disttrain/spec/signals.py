@@ -48,8 +48,6 @@ class Gradients(Model):
 class Rank(Model):
     phase: Word | None = None
     """Where the process is now: a phase, `step` or `ended`."""
-    seconds: Amount = 0
-    """How long it has been there."""
     exhausted: bool = False
     """Its input ran out after its last step."""
     fingerprint: Word | None = None
@@ -85,14 +83,8 @@ class Usage(Model):
     """Time that threads waited for a core."""
     throttled_seconds: Amount | None = None
     """Time that the CPU limit held the command back, summed over cores."""
-    periods: Count | None = None
-    """Periods of the CPU limit."""
-    throttled_periods: Count | None = None
-    """Those in which it was reached."""
     sent_bytes: Count | None = None
     """Bytes sent."""
-    received_bytes: Count | None = None
-    """Bytes received."""
     gpu_utilization: Amount | None = None
     """The GPUs' mean utilisation, from 0 to 1."""
 

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from disttrain.spec.report import ExchangeUse
-from disttrain.spec.status import Counts, Tally, Totals
+from disttrain.spec.status import Counts, Measured, Tally, Totals
 from disttrain.telemetry import budgets
 from disttrain.telemetry.output import OutputReader
 from disttrain.telemetry.pace import Pace
 from disttrain.telemetry.records import Snapshot
 from disttrain.telemetry.spending import Spending, spent_in_all
+from disttrain.telemetry.window import Window
 
 MAX_NOTES = 20
 
@@ -31,6 +32,7 @@ class Run:
     stepped_at: float | None = None
     """When its count was last seen to grow, by the reader's clock."""
     spending: Spending = field(default_factory=Spending)
+    window: Window = field(default_factory=Window)
     answered: bool = False
     """Its supervisor has been heard from."""
     ended: bool = False
@@ -63,6 +65,8 @@ class Ledger:
             run.stepped_at = now
         run.spending.add(snapshot)
         tally.spent, tally.measured = run.spending.spent(), run.spending.measured
+        if tally.measured:
+            run.window.add(tally.measured)
         tally.totals, tally.source, tally.exchange = snapshot.totals, snapshot.source, snapshot.exchange
         if snapshot.workers:
             tally.workers = [Totals(steps=steps, examples=examples) for steps, examples in snapshot.workers]
@@ -82,6 +86,13 @@ class Ledger:
         for (name, _), run in self._runs.items():
             run.spending.split(shares.get(name, 0))
             run.tally.spent = run.spending.spent()
+
+    def recently_measured(self, attempt: int) -> dict[str, Measured]:
+        return {
+            name: run.window.recent(run.tally.measured)
+            for (name, number), run in self._runs.items()
+            if number == attempt and run.tally.measured
+        }
 
     def tallies(self, include: Callable[[Run], bool] = lambda run: True) -> dict[str, Tally]:
         """By replica, over all attempts."""

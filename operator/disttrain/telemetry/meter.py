@@ -1,11 +1,12 @@
 """One job's telemetry, and the parts of its status that come from it."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from disttrain.diagnosis import diagnose
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.report import Finding, Phase, ReplicaReport, Report
-from disttrain.spec.status import Progress, Status, Totals
+from disttrain.spec.status import Measured, Progress, Status, Tally, Totals
 from disttrain.telemetry import budgets, figures
 from disttrain.telemetry.ledger import Ledger
 from disttrain.telemetry.standing import Standing
@@ -133,6 +134,13 @@ class Meter:
         """The trainers that take each step together."""
         return [each.name for each in self.layout.on_duty(Duty.TRAIN) if self.layout.synchronous]
 
+    def _measured(self, status: Status, tallies: Mapping[str, Tally]) -> dict[str, Measured]:
+        """In the order of the layout. A job that still runs is judged on its recent past."""
+        found = {name: each.measured for name, each in tallies.items() if each.measured}
+        if not status.phase.finished:
+            found |= self.ledger.recently_measured(status.attempts)
+        return {name: found[name] for name in self.layout.by_name if name in found}
+
     def _idle_seconds(self, status: Status, now: float) -> float | None:
         if status.phase is Phase.SUCCEEDED or status.attempt.training_end_time:
             return None
@@ -143,11 +151,7 @@ class Meter:
     def _report(self, status: Status, now: float) -> Report:
         tallies = self.ledger.tallies()
         mean, source = figures.progress(self.layout, tallies, self.job.spec.batch_size)
-        measured = {
-            each.name: found
-            for each in self.layout.replicas
-            if each.name in tallies and (found := tallies[each.name].measured)
-        }
+        measured = self._measured(status, tallies)
         trainers = [each.name for each in self.layout.on_duty(Duty.TRAIN)]
         phases = budgets.of_trainers(measured, trainers, self._in_step)
         detailed = budgets.telling(measured)

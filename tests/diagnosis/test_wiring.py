@@ -1,0 +1,130 @@
+"""Budgets and findings in a job's status, Events and metrics."""
+
+import json
+import time
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from disttrain.diagnosis import diagnose
+from disttrain.kube import events
+from disttrain.spec.report import Phase
+from disttrain.spec.signals import PHASES
+from disttrain.spec.status import Status
+from disttrain.telemetry.meter import Meter
+from disttrain.telemetry.metrics import JobCollector
+from tests.harness.readings import START, annotated, enter, record, running
+
+USAGE = {
+    "cpu": {"throttledSeconds": 2},
+    "network": {"sentBytes": 30, "receivedBytes": 40},
+    "gpus": {"utilization": 0.5, "memoryUsedBytes": 9, "throttled": True},
+}
+
+
+def samples(meter):
+    registry = CollectorRegistry()
+    registry.register(JobCollector(lambda: [meter]))
+    return {
+        (
+            each.name.removeprefix("disttrain_"),
+            *(each.labels[key] for key in sorted(each.labels.keys() & {"replica", "phase", "code"})),
+        ): each.value
+        for family in registry.collect()
+        for each in family.samples
+    }
+
+
+def restarted(meter):
+    stored = Status.model_validate(annotated(meter).to_json())
+    return Meter(meter.job.model_copy(update={"status": stored}), meter.layout)
+
+
+def test_a_finding_at_its_threshold_stays_and_has_one_event():
+    meter, shown, sent = running(record(1, compute=100)), [], []
+    waits = [50] * 4 + [9, 11] * 6 + [0] * 8 + [50] * 4
+    for tick, wait in enumerate(waits):
+        meter = restarted(meter) if tick == 10 else meter
+        old = meter.job.status.model_copy(deep=True)
+        enter(meter, record(10 + tick, input=wait, compute=100 - wait), now=START + 5 * tick)
+        new = annotated(meter, START + 5 * tick)
+        sent += [reason for reason, _ in events.changes(old, new, ())]
+        shown.append(" ".join(each.code for each in new.findings))
+    assert shown == [""] * 2 + ["InputBound"] * 20 + ["Healthy"] * 4 + ["InputBound"] * 2
+    assert sent == ["InputBound", "Healthy"]
+
+
+def test_a_job_that_stops_stepping_is_stalled_until_it_steps_again():
+    meter = running(record(compute=100))
+    codes = [annotated(meter, START + second).findings[0].code for second in (0, 59, 65, 75)]
+    assert codes == ["Healthy", "Healthy", "Healthy", "Stalled"]
+    enter(meter, record(101, compute=100), now=START + 80)
+    assert [annotated(meter, START + second).findings[0].code for second in (80, 110)] == [
+        "Stalled",
+        "Healthy",
+    ]
+
+
+def test_a_fault_that_begins_after_hours_shows_within_minutes():
+    meter, shown = running(record()), []
+    for minute in range(1, 316):
+        waited = max(minute - 300, 0) * 30_000
+        steps = 600 * minute - waited // 100
+        enter(meter, record(steps, compute=100, input=waited / steps), now=START + 60 * minute)
+        shown.append(meter.findings(START + 60 * minute)[0].code)
+    assert (set(shown[:300]), shown[-1]) == ({"Healthy"}, "InputBound")
+
+
+def test_counters_never_fall_and_phases_add_up():
+    meter, seen = running(record(), record()), {}
+    for steps, exchanges in ((100, (50, 10)), (110, (50, 50)), (120, (46, 90)), (120, (40, 80))):
+        enter(meter, *(record(steps, USAGE, compute=50, exchange=each) for each in exchanges))
+        now = {key: value for key, value in samples(meter).items() if key[0].endswith("_total")}
+        assert all(now[key] >= value for key, value in seen.items())
+        seen = now
+    assert sum(seen["step_phase_seconds_total", each, "worker-0"] for each in PHASES) == pytest.approx(11.52)
+    assert seen["step_phase_seconds_total", "wait", "worker-0"] == 4
+
+    meter.job.status.attempts, meter.job.status.attempt.launched = 2, True
+    meter = restarted(meter)
+    assert ("step_phase_seconds_total", "compute", "worker-0") not in samples(meter)
+    enter(meter, *[record(10, USAGE, compute=50)] * 2)
+    later = samples(meter)
+    assert all(later[key] >= value for key, value in seen.items())
+    names = ("cpu_throttled_seconds_total", "network_sent_bytes_total", "network_received_bytes_total")
+    assert [later[each, "worker-1"] for each in names] == [4, 60, 80]
+    names = ("gpu_utilization_ratio", "gpu_memory_used_bytes", "gpu_throttled")
+    assert [later[each, "worker-1"] for each in names] == [0.5, 9, 1]
+
+
+def test_a_finished_job_keeps_its_finding_and_its_counters():
+    meter = running(record(input=75, compute=25, signals=USAGE))
+    meter.job.status.phase = Phase.SUCCEEDED
+    found = samples(restarted(meter))
+    assert {key: value for key, value in found.items() if key[0] == "job_finding"} == {
+        ("job_finding", "InputBound"): 0.75
+    }
+    assert found["step_phase_seconds_total", "input", "worker-0"] == 7.5
+    assert ("gpu_utilization_ratio", "worker-0") not in found
+
+
+def test_a_bad_measurement_costs_no_steps():
+    meter = running(record(compute=100, signals={"threads": "many"}) | {"budget": {"seconds": {"input": -1}}})
+    assert samples(meter)["steps_total", "worker-0"] == 100
+    assert meter.findings(time.time())[0].code == "Inconclusive"
+
+
+def test_a_large_job_fits_in_etcd_and_its_report_still_names_the_culprit():
+    signals = USAGE | {"gradients": {"largest": [["a" * 60, 10**9]] * 3}, "ranks": [{"phase": "step"}] * 8}
+    phases = dict.fromkeys(["input", "host", "tracing", "checkpoint"], 1.2345)
+    readings = [record(123_456, signals, compute=50, exchange=51, **phases)] * 2048
+    readings[1234] = record(123_456, signals, compute=100, exchange=1, **phases)
+    meter = running(*readings)
+    meter.job.status.phase = Phase.SUCCEEDED
+    status = annotated(meter)
+    assert [each.key for each in diagnose(status.report)] == ["Straggler/worker-1234"]
+    assert len(json.dumps(status.to_json(), separators=(",", ":"))) < 1_200_000
+    few = running(*readings[:2])
+    few.job.status.phase = Phase.SUCCEEDED
+    annotated(few)
+    assert len(samples(meter)) <= 1024 * len(samples(few))

@@ -1,0 +1,49 @@
+"""Supervisors' readings with a time budget, and the meter that has taken them."""
+
+import json
+from datetime import UTC, datetime
+
+from disttrain.spec.report import Phase
+from disttrain.telemetry import records
+from disttrain.telemetry.meter import Meter
+from disttrain.topology import lay_out
+from tests.harness.jobs import job
+
+START = 1_900_000_000
+
+
+def record(steps=100, signals=None, **milliseconds) -> dict:
+    """After `steps` steps, each with these milliseconds in each phase."""
+    seconds = {phase: each * steps / 1000 for phase, each in milliseconds.items()}
+    steady = {"steps": steps, "examples": 32 * steps, "seconds": sum(seconds.values())}
+    return {
+        "format": 1,
+        "source": "loop",
+        "totals": steady | {"steady": steady, "lastStepTime": START},
+        "budget": {"seconds": seconds, "steady": seconds, "steadySteps": steps},
+        "signals": signals or {},
+    }
+
+
+def enter(meter, *readings, now=START):
+    for replica, reading in zip(meter.layout.replicas, readings, strict=False):
+        meter.ledger.enter(replica.name, meter.job.status.attempts, records.parse(json.dumps(reading)), now)
+
+
+def running(*readings, **spec) -> Meter:
+    made = job(**{"roles": {"worker": len(readings)}} | spec)
+    made.status.phase = Phase.RUNNING
+    meter = Meter(made, lay_out(made))
+    enter(meter, *readings)
+    return meter
+
+
+def annotated(meter, now=START):
+    meter.annotate(meter.job.status, datetime.fromtimestamp(now, UTC))
+    return meter.job.status
+
+
+def report_of(*readings, phase=Phase.SUCCEEDED, idle=0, **spec):
+    meter = running(*readings, **spec)
+    meter.job.status.phase = phase
+    return annotated(meter, START + idle).report

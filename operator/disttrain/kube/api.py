@@ -14,6 +14,7 @@ import yaml
 from kubernetes.aio import client, config
 
 from disttrain.errors import InputError
+from disttrain.kube import health
 from disttrain.spec import names
 from disttrain.spec.model import Json
 
@@ -131,15 +132,19 @@ class Api:
             header_params={"Content-Type": media},
             auth_settings=["BearerToken"],
         )
+        status = 0
         try:
             answer = await self._client.call_api(method, url, headers, body, _request_timeout=limit)
             async with answer.response as response:
-                if response.status >= 400:
-                    raise ApiError(response.status, _message(await response.text(errors="replace")))
+                status = response.status
+                if status >= 400:
+                    raise ApiError(status, _message(await response.text(errors="replace")))
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = getattr(error, "strerror", None) or str(error) or "it timed out"
             raise ApiError(0, f"Cannot reach the cluster at {self.configuration.host}: {cause}") from error
+        finally:
+            health.API_REQUESTS.labels(method, status).inc()
 
 
 def _message(body: str) -> str:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from disttrain.kube import objects
+from disttrain.kube import health, objects
 from disttrain.kube.api import Api, ApiError, path_of
 from disttrain.kube.pods import Pod
 from disttrain.lifecycle.review import State
@@ -66,8 +66,11 @@ class Monitor:
         ledger, seen = self.meter.ledger, pod.observed
         if pod.ip and self._is_supervised(pod):
             cursor = ledger.run(seen.replica, seen.attempt).cursor
+            health.SCRAPES.inc()
             if snapshot := await self._scraper.read(pod.ip, objects.records_port(self.meter.job), cursor):
                 ledger.enter(seen.replica, seen.attempt, snapshot, time.time())
+            else:
+                health.SCRAPE_FAILURES.inc()
 
     async def _read_logs(self, pods: Sequence[Pod]) -> None:
         if pods and not self.meter.probes_count:

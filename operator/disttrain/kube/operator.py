@@ -13,7 +13,7 @@ from typing import Any, cast
 
 import kopf
 
-from disttrain.kube import labels
+from disttrain.kube import health, labels
 from disttrain.kube.api import JOBS, Api, ApiError, connect, explained
 from disttrain.kube.queue import WorkQueue
 from disttrain.kube.reconciler import Reconciler
@@ -40,6 +40,7 @@ async def operate(
     """Runs until SIGTERM or SIGINT."""
     async with connect(context) as api, open_scraper() as scraper:
         queue = WorkQueue()
+        health.QUEUE_DEPTH.set_function(queue.depth)
         view = ClusterView(api, queue)
         reconciler = Reconciler(api, view, scraper, cluster_domain)
         try:
@@ -52,7 +53,7 @@ async def operate(
                 queue.add(uid)
 
         async with (
-            serve_metrics(metrics_address, metrics_port, reconciler.meters),
+            serve_metrics(metrics_address, metrics_port, reconciler.meters, health.REGISTRY),
             asyncio.TaskGroup() as group,
         ):
             tasks = [group.create_task(queue.work(reconciler.reconcile)) for _ in range(WORKERS)]

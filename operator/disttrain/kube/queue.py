@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
+from disttrain.kube import health
 from disttrain.kube.api import ApiError
 
 MAX_BACK_OFF_SECONDS = 60
@@ -22,6 +23,9 @@ class WorkQueue:
         self._active: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._failures: dict[str, int] = {}
+
+    def depth(self) -> int:
+        return len(self._wanted)
 
     def add(self, key: str) -> None:
         if key not in self._wanted:
@@ -46,8 +50,10 @@ class WorkQueue:
 
     async def _attempt(self, key: str, handle: Callable[[str], Awaitable[float | None]]) -> float | None:
         try:
-            delay = await handle(key)
+            with health.RECONCILE_DURATION.time():
+                delay = await handle(key)
         except Exception as error:
+            health.RECONCILE_ERRORS.inc()
             self._failures[key] = failures = self._failures.get(key, 0) + 1
             log.warning("Will try %s again: %s", key, error, exc_info=not isinstance(error, ApiError))
             return min(0.25 * 2.0 ** min(failures, 16), MAX_BACK_OFF_SECONDS)

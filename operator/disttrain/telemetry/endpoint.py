@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.registry import Collector
 
 from disttrain.errors import InputError
 from disttrain.telemetry.meter import Meter
@@ -14,11 +15,12 @@ from disttrain.telemetry.metrics import JobCollector
 
 @asynccontextmanager
 async def serve_metrics(
-    host: str | None, port: int, meters: Callable[[], Iterable[Meter]]
+    host: str | None, port: int, meters: Callable[[], Iterable[Meter]], *others: Collector
 ) -> AsyncIterator[asyncio.Event]:
     """Yields an event that every scrape sets. A `host` of None is every address."""
     registry = CollectorRegistry()
-    registry.register(JobCollector(meters))
+    for collector in (JobCollector(meters), *others):
+        registry.register(collector)
     ProcessCollector(registry=registry)
     scraped = asyncio.Event()
 

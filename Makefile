@@ -46,10 +46,11 @@ stack-%: system-packages ## Build an older framework's environment: tf215 or t2t
 bench-%: $(DEV) ## Run benchmarks/NAME.py
 	"$(BIN)/python" -m benchmarks.$(subst -,_,$*) $(BENCH_ARGS)
 
-generate: $(DEV) ## Write the CRD from the models
+generate: $(DEV) ## Write the CRD, the dashboards and the Prometheus rules
 	"$(BIN)/python" -m disttrain.spec.crd > .venv/crd.yaml
 	cp .venv/crd.yaml manifests/crd.yaml
 	mv .venv/crd.yaml helm/disttrain/crds/crd.yaml
+	"$(BIN)/python" -m monitoring
 
 # The smaller locks follow the largest, so the image and the demo run the versions that were tested.
 COMPILE := $(UV) pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes \

@@ -11,10 +11,34 @@ imagePullSecrets: []
 metrics:
   # Serves /metrics and /healthz.
   port: 8080
-  # Puts the prometheus.io/* annotations on the metrics Service.
+  # Puts the prometheus.io/* annotations on the metrics Service, unless there is a ServiceMonitor.
   scrapeAnnotations: true
   # How often the operator reads the trainers. Counts are exact at any interval.
   intervalSeconds: 5
+
+# ConfigMaps for Grafana's sidecar.
+dashboards:
+  enabled: true
+  # Defaults to the release's. Set Grafana's if its sidecar looks only there.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+# These two need the Prometheus operator. kube-prometheus-stack takes only those labelled `release: ITS-RELEASE`.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  # Keeps `namespace` the job's own. The dashboards and alerts rely on that.
+  honorLabels: true
+  # Defaults to Prometheus's own.
+  interval: ""
+
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Names of alerts to leave out.
+  disabledAlerts: []
 
 clusterDomain: cluster.local
 

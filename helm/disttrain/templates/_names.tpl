@@ -14,3 +14,12 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end }}
+
+{{/* Takes the root and the user's own labels, which win. */}}
+{{- define "disttrain.labelsWith" -}}
+{{- $labels := include "disttrain.labels" (first .) | fromYaml }}
+{{- range $key, $value := last . }}
+{{- $_ := set $labels $key (toString $value) }}
+{{- end }}
+{{- toYaml $labels }}
+{{- end }}

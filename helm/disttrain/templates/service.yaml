@@ -4,7 +4,7 @@ metadata:
   name: {{ include "disttrain.name" . }}-metrics
   namespace: {{ .Release.Namespace }}
   labels: {{- include "disttrain.labels" . | nindent 4 }}
-  {{- if .Values.metrics.scrapeAnnotations }}
+  {{- if and .Values.metrics.scrapeAnnotations (not .Values.serviceMonitor.enabled) }}
   annotations:
     prometheus.io/scrape: "true"
     prometheus.io/port: {{ .Values.metrics.port | quote }}

@@ -20,17 +20,22 @@ VARIABLE = "DISTTRAIN_LEDGER"
 BUCKET_ENDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 WARM_UP_STEPS = 3
 CAPACITY = 4096
+# Flags: since its last step, the process ran out of input, or left its training loop.
+EXHAUSTED, ENDED = 1, 2
 
 _UNKNOWN = -1
 _TOTALS = struct.Struct(f"<qqqddqqd{len(BUCKET_ENDS) + 1}q")
 _RECORD = struct.Struct("<ddqq")
+_ACTIVITY = struct.Struct("<dB")
 _SLOT_HEAD = struct.Struct("<qII")
 _TOTALS_SLOT = _SLOT_HEAD.size + _TOTALS.size
 _FACTS_SLOT = 64 * 1024
 _FACTS_AT = 2 * _TOTALS_SLOT
 _RECORDS_AT = _FACTS_AT + 2 * _FACTS_SLOT
 _NOTES_LIMIT = 16 * 1024
-SIZE = _RECORDS_AT + CAPACITY * _RECORD.size
+_ACTIVITY_AT = _RECORDS_AT + CAPACITY * _RECORD.size
+_FLAGS_AT = _ACTIVITY_AT + _ACTIVITY.size
+SIZE = _FLAGS_AT + 1
 
 
 class Totals:
@@ -106,6 +111,13 @@ class Ledger:
     def write_facts(self, facts: dict[str, Any]) -> None:
         self._facts.write(json.dumps(facts).encode())
 
+    def write_activity(self, activity: int, since: float) -> None:
+        """Store what the process has been doing `since` a time of `time.monotonic`."""
+        _ACTIVITY.pack_into(self._memory, _ACTIVITY_AT, since, activity)
+
+    def write_flags(self, flags: int) -> None:
+        self._memory[_FLAGS_AT] = flags
+
     def add_note(self, text: str) -> None:
         if os.fstat(self._file).st_size < SIZE + _NOTES_LIMIT:
             os.write(self._file, " ".join(text.split()).encode(errors="replace") + b"\n")
@@ -117,12 +129,17 @@ class Ledger:
         facts: dict[str, Any] = json.loads(self._facts.read() or b"{}")
         return facts
 
+    def activity(self) -> tuple[int, float, int]:
+        """Return the activity, when it began (0 if there has been none), and the flags."""
+        since, activity = _ACTIVITY.unpack_from(self._memory, _ACTIVITY_AT)
+        return activity, since, self._memory[_FLAGS_AT]
+
     def notes(self) -> list[str]:
         return os.pread(self._file, _NOTES_LIMIT, SIZE).decode(errors="replace").split("\n")[:-1]
 
     def records(self, first: int, end: int) -> list[list[Any]]:
         """Return those of records `first` to `end` - 1 that have not been overwritten."""
-        ring = self._memory[_RECORDS_AT:SIZE]
+        ring = self._memory[_RECORDS_AT:_ACTIVITY_AT]
         # The writer went on during the copy, and may be halfway through one more.
         oldest = self.totals().records + 1 - CAPACITY
         numbers = range(max(first, oldest, 0), end)

@@ -12,7 +12,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,6 +33,11 @@ def record(source: str, started: float | None, steps: int = 1, examples: int | N
         except Exception as error:
             _state.enabled = False
             note(f"Steps are no longer counted: {error!r}.")
+
+
+def observe_steps(observer: Callable[[ledger.Ledger, str, int], None]) -> None:
+    """Call `observer(ledger, source, steps)` after each record, until it fails."""
+    _observers.append(observer)
 
 
 def publish(key: str, value: Any) -> None:
@@ -120,6 +125,12 @@ class _State:
         self._last_end = ended
         self._totals.add(time.time(), seconds, ended - previous, steps, examples)
         book.write_step(self._totals, seconds, steps, examples)
+        for observer in _observers:
+            try:
+                observer(book, source, steps)
+            except Exception as error:
+                _observers.remove(observer)
+                note(f"Steps are no longer timed: {error!r}.")
 
     def publish(self, key: str, value: Any) -> None:
         book = self._claim()
@@ -151,5 +162,6 @@ def _start_afresh() -> None:
         inherited.close()
 
 
+_observers: list[Callable[[ledger.Ledger, str, int], None]] = []
 _state = _State()
 os.register_at_fork(after_in_child=_start_afresh)

@@ -14,6 +14,11 @@ from disttrain_trainer.probes.imports import ImportWatcher
 
 # (the module that the script imports, the probe to attach to it), attached in this order.
 PROBES: tuple[tuple[str, str], ...] = (
+    # The budget's wrappers go innermost, so that a call has been timed when its step is recorded.
+    ("tensorflow", "disttrain_trainer.budget"),
+    ("keras", "disttrain_trainer.budget"),
+    ("tf_keras", "disttrain_trainer.budget"),
+    ("horovod.tensorflow", "disttrain_trainer.budget"),
     ("horovod.tensorflow", "disttrain_trainer.probes.horovod"),
     ("tensorflow", "disttrain_trainer.probes.tensorflow2"),
     ("keras", "disttrain_trainer.probes.tensorflow2"),

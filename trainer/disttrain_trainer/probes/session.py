@@ -12,7 +12,8 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from disttrain_trainer import recorder, versions
+from disttrain_trainer import budget, recorder, versions
+from disttrain_trainer.budget import sessions
 from disttrain_trainer.probes.session_graph import Batch, step_batch
 
 
@@ -23,6 +24,7 @@ def attach(tensorflow: Any) -> None:
     # Session and InteractiveSession share this method, which sees fetches after they have been flattened.
     base = tensorflow.compat.v1.Session.__base__
     do_run = base._do_run
+    run_step = sessions.Steps(do_run) if budget.enabled() else do_run
     runs = _Runs()
 
     @functools.wraps(do_run)
@@ -35,10 +37,10 @@ def attach(tensorflow: Any) -> None:
             return do_run(session, handle, targets, fetches, feeds, *rest, **named)
         started = time.perf_counter()
         if batch.tensor is None:
-            results = do_run(session, handle, targets, fetches, feeds, *rest, **named)
+            results = run_step(session, handle, targets, fetches, feeds, *rest, **named)
             examples = _common_length(feeds.values()) if batch.fed else batch.size
         else:
-            *results, extra = do_run(
+            *results, extra = run_step(
                 session, handle, targets, [*fetches, batch.tensor], feeds, *rest, **named
             )
             examples = len(extra)

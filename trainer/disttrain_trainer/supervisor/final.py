@@ -17,7 +17,7 @@ def write(path: str, summary: dict[str, Any], status: int, output: str) -> None:
 
 
 def encode(record: dict[str, Any]) -> bytes:
-    """Return at most LIMIT bytes of JSON, giving up the oldest output, then notes, then `workers`."""
+    """Return at most LIMIT bytes of JSON, giving up the oldest output, then notes, `workers`, `signals`."""
     record = dict(record)
     while True:
         encoded = json.dumps(record, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
@@ -29,7 +29,7 @@ def encode(record: dict[str, Any]) -> bytes:
             record["output"] = record["output"][max(1, excess // 6) :]
         elif record["notes"]:
             record["notes"] = record["notes"][:-1]
-        elif record.pop("workers", None) is None:
+        elif record.pop("workers", None) is None and record.pop("signals", None) is None:
             return encoded
 
 

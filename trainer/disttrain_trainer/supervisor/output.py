@@ -21,6 +21,7 @@ _KEPT_BYTES = 16 * 1024
 _KEPT_LINES = 30
 _DRAIN_SECONDS = 10.0
 _LINE = re.compile(rb"[^\r\n]+")
+_NCCL_NETWORK = re.compile(rb"NCCL INFO Using network ([\w -]{1,30})")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -28,6 +29,7 @@ class Output:
     def __init__(self, whole_lines: bool) -> None:
         """With `whole_lines`, a line waits for its end, so that ranks do not mix, and names its rank."""
         self._whole_lines = whole_lines
+        self.nccl_network: str | None = None
         self._kept = b""
         self._lock = threading.Lock()
         self._threads: list[threading.Thread] = []
@@ -71,6 +73,9 @@ class Output:
         if label:
             data = _LINE.sub(lambda line: label + line[0], data)
         self._keep(data)
+        named = _NCCL_NETWORK.search(data)
+        if named:
+            self.nccl_network = named[1].decode()
         with suppress(OSError):
             while data:
                 try:

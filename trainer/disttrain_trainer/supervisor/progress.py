@@ -13,13 +13,15 @@ from typing import Any
 
 from disttrain_trainer import ledger, plan
 from disttrain_trainer.console import say
-from disttrain_trainer.supervisor import linux
+from disttrain_trainer.supervisor import linux, ranks
 
 
 class Progress:
     def __init__(self) -> None:
         self.state = "waiting"
         self.tuning: dict[str, str] = {}
+        # What the supervisor itself measures of the command. Replaced whole, never changed.
+        self.usage: dict[str, Any] = {}
         self._run = os.urandom(6).hex()
         self._notes: list[str] = []
         self._ledgers: list[ledger.Ledger] = []
@@ -49,6 +51,10 @@ class Progress:
         except Exception as error:
             self.note(f"{activity} failed ({error}); the command runs regardless.")
 
+    def steps(self) -> int:
+        with self._lock:
+            return self._ledgers[0].totals().steps if self._ledgers else 0
+
     def summary(self) -> dict[str, Any]:
         """Everything but the records."""
         with self._lock:
@@ -61,8 +67,8 @@ class Progress:
             # A record is whole once every rank that counts has written its part.
             counting = [(book, each.records) for book, each in zip(self._ledgers, totals) if each.records]
             end = min((records for _, records in counting), default=0)
-            ranks = [book.records(cursor, end)[::-1] for book, _ in counting]
-            records = [[*rows[0][:3], _sum(row[3] for row in rows)] for rows in zip(*ranks)][::-1]
+            parts = [book.records(cursor, end)[::-1] for book, _ in counting]
+            records = [[*rows[0][:3], _sum(row[3] for row in rows)] for rows in zip(*parts)][::-1]
             return {**self._summary(totals), "cursor": end, "records": records}
 
     def _summary(self, totals: list[ledger.Totals]) -> dict[str, Any]:
@@ -70,6 +76,8 @@ class Progress:
         examples = _sum(each.examples for each in totals)
         steady_examples = None if examples is None else sum(each.steady_examples for each in totals)
         notes = self._notes + [text for book in self._ledgers for text in book.notes()]
+        facts = [book.facts() for book in self._ledgers]
+        signals = {**ranks.signals(self._ledgers, facts), **self.usage}
         return {
             "format": plan.FORMAT,
             "run": self._run,
@@ -89,7 +97,8 @@ class Progress:
             "source": None,
             "tuning": self.tuning,
             "notes": list(dict.fromkeys(notes)),
-            **(self._ledgers[0].facts() if self._ledgers else {}),
+            **(facts[0] if facts else {}),
+            **({"signals": signals} if signals else {}),
         }
 
 

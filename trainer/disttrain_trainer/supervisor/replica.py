@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import os
 
-from disttrain_trainer import boot, ledger, plan
+from disttrain_trainer import boot, budget, ledger, plan
 from disttrain_trainer.console import say
-from disttrain_trainer.supervisor import endpoint, final, horovod, peers, tuning
+from disttrain_trainer.supervisor import endpoint, final, horovod, peers, tuning, usage
 from disttrain_trainer.supervisor.output import Output
 from disttrain_trainer.supervisor.processes import Processes
 from disttrain_trainer.supervisor.progress import Progress
@@ -40,6 +40,8 @@ def supervise(command: list[str], job: plan.Plan, launched: bool) -> int:
     with progress.guard("Sharing memory with the command"):
         for each in environments:
             each[ledger.VARIABLE] = progress.add_ledger()
+    if budget.enabled():
+        usage.watch(progress, output)
     progress.state = "running"
     status = processes.run(command, environments)
     progress.state = "exited"

@@ -7,11 +7,11 @@ library gives every large tensor back to the kernel as soon as it is freed. docs
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 
 from disttrain_trainer import plan
+from disttrain_trainer.supervisor import cgroup
 
 # These work only together: the C library maps a large block anyway in any arena but the first.
 ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
@@ -29,28 +29,8 @@ def settings(job: plan.Plan, environ: Mapping[str, str], root: Path = Path("/"))
 
 def cpu_quota(root: Path) -> float | None:
     """Return the tightest limit, in CPUs, of this process's cgroup and those above it."""
-    limits = []
-    for folder in _cgroup_folders(root):
-        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            # No limit is written "max" in version 2, and -1 in version 1.
-            with suppress(OSError, ValueError):
-                quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
-                if quota > 0:
-                    limits.append(quota / period)
-    return min(limits, default=None)
-
-
-def _cgroup_folders(root: Path) -> Iterator[Path]:
-    try:
-        memberships = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for membership in memberships:
-        _, controllers, path = membership.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            # A container may see its own cgroup mounted as the root, under a path that says otherwise.
-            group = Path(path.lstrip("/"))
-            yield from (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents))
+    limit = cgroup.tightest_limit(root)
+    return limit.cpus if limit else None
 
 
 def _thread_pools(cpus: float | None, processes: int) -> dict[str, str]:

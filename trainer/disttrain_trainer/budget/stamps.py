@@ -1,0 +1,137 @@
+"""Adds timestamps to a traced graph, around the operations that wait for input or for peers.
+
+The script's own operations keep their order and their results, and no collective is added. The waits are
+summed in a table that is found by name and makes itself, so the graph captures nothing new and can still be
+saved. Python reads the table a few times a second, and never waits for a device to do so.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+_INPUT, _EXCHANGE = 0, 1
+# Graphs that run at once, as a function and its loop's body do, must not add to the same pair of keys.
+_KEYS = 128
+_first_keys = itertools.cycle(range(0, _KEYS, 2))
+
+
+def add(graph: Any, inputs: set[Any], exchanges: set[Any]) -> None:
+    """Have each run of `graph` add its waits in the operations `inputs` and `exchanges` to the table."""
+    live = _live(graph)
+    input_rounds, _ = _rounds(live, inputs)
+    exchange_rounds, level = _rounds(live, exchanges)
+    gathered = [cause for op in graph.control_outputs if op.type == "NoOp" for cause in op.control_inputs]
+    side_effects = [op for op in (*graph.control_outputs, *gathered) if op not in exchanges]
+    waits: dict[int, list[Any]] = {}
+    with graph.as_default(), tf.name_scope("disttrain"), tf.device(None), tf.device("/CPU:0"):
+        for ops in input_rounds:
+            began = _after(_causes(ops[0]))
+            ops[0]._add_control_input(began.op)
+            waits.setdefault(_INPUT, []).append(_finish(ops, began) - began)
+        earlier: list[Any] = []
+        for number, ops in enumerate(exchange_rounds):
+            # Scalars, such as metrics, that follow the gradients travel while the update is computed.
+            ops = [op for op in ops if not _is_scalar(op)] or ops
+            # Only what the exchange adds to the step counts: it begins when there is nothing else to do.
+            work = [cause for op in ops for cause in _causes(op) if cause not in exchanges]
+            work += [op for op in side_effects if level[op] <= number]
+            began = _after([*work, *earlier])
+            ended = _finish(ops, began)
+            earlier = [ended.op]
+            waits.setdefault(_EXCHANGE, []).append(ended - began)
+        if waits:
+            first_key = next(_first_keys)
+            table, keys = _table(), tf.constant([first_key + kind for kind in waits], tf.int64)
+            seconds = tf.stack([tf.add_n(each) for each in waits.values()])
+            with tf.control_dependencies([seconds]):
+                sums = _find(table, keys) + seconds
+            graph.control_outputs.append(
+                tf.raw_ops.LookupTableInsertV2(table_handle=table, keys=keys, values=sums)
+            )
+
+
+def totals() -> list[float]:
+    """Return the seconds that all graphs have waited so far: for input, and for peers."""
+    seconds: list[float] = memoryview(_reader()()).tolist()  # type: ignore[assignment]
+    return [sum(seconds[_INPUT::2]), sum(seconds[_EXCHANGE::2])]
+
+
+@functools.lru_cache(maxsize=None)
+def _reader() -> Callable[[], Any]:
+    with tf.device(None), tf.device("/CPU:0"):
+        return functools.partial(_find, _table(), tf.range(_KEYS, dtype=tf.int64))
+
+
+def _table() -> Any:
+    return tf.raw_ops.MutableHashTableV2(
+        key_dtype=tf.int64, value_dtype=tf.float64, shared_name="disttrain_waits"
+    )
+
+
+def _find(table: Any, keys: Any) -> Any:
+    return tf.raw_ops.LookupTableFindV2(
+        table_handle=table, keys=keys, default_value=tf.constant(0, tf.float64)
+    )
+
+
+def _causes(op: Any) -> list[Any]:
+    return [*(tensor.op for tensor in op.inputs), *op.control_inputs]
+
+
+def _live(graph: Any) -> list[Any]:
+    """The operations that run, causes first. Waiting for any other would make it run."""
+    ordered, visited = [], set()
+    pending = [(op, False) for op in (*(tensor.op for tensor in graph.outputs), *graph.control_outputs)]
+    while pending:
+        op, causes_placed = pending.pop()
+        if causes_placed:
+            ordered.append(op)
+        elif op not in visited:
+            visited.add(op)
+            pending += [(op, True), *((cause, False) for cause in _causes(op))]
+    return ordered
+
+
+def _rounds(live: list[Any], waiting: set[Any]) -> tuple[list[list[Any]], dict[Any, int]]:
+    """Group the `waiting` operations that have no other work between them, and number every op's round."""
+    level: dict[Any, int] = {}
+    rounds: dict[int, list[Any]] = {}
+    for op in live:
+        waits = op in waiting
+        by_value = [level[tensor.op] + (tensor.op in waiting) for tensor in op.inputs]
+        # One collective that is merely ordered after another belongs to the same round.
+        by_order = [level[cause] + (cause in waiting and not waits) for cause in op.control_inputs]
+        level[op] = max([0, *by_value, *by_order])
+        if waits:
+            rounds.setdefault(level[op], []).append(op)
+    return [sorted(rounds[number], key=lambda op: op._id) for number in sorted(rounds)], level
+
+
+def _is_scalar(op: Any) -> bool:
+    return all(tensor.shape.num_elements() == 1 for tensor in op.outputs)
+
+
+def _after(causes: Sequence[Any]) -> Any:
+    with tf.control_dependencies(list(dict.fromkeys(causes))):
+        return tf.timestamp()
+
+
+def _finish(ops: list[Any], began: Any) -> Any:
+    """Return when `ops` ended. What follows waits for this stamp, which could otherwise queue behind it."""
+    last = ops[-1]
+    uses = [(tensor, tensor.consumers()) for tensor in last.outputs]
+    ended = _after([*ops, began.op])
+    for tensor, consumers in uses:
+        # Through an Identity, since a control edge on the consumer itself would keep it from being fused.
+        with tf.device(None), tf.device(last.device or None), tf.control_dependencies([ended]):
+            gated = tf.identity(tensor)
+        for consumer in consumers:
+            for position, each in enumerate(list(consumer.inputs)):
+                if each is tensor:
+                    consumer._update_input(position, gated)
+    return ended

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from disttrain import __version__
-from disttrain.cli import cluster, diagnose, manifests, operator, run
+from disttrain.cli import cluster, diagnose, manifests, operator, run, study
 from disttrain.errors import InputError
 
 
@@ -41,6 +41,7 @@ for _command in (
     cluster.logs,
     cluster.delete,
     diagnose.diagnose,
+    study.study,
     operator.operator,
 ):
     main.add_command(_command)

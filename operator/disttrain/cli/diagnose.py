@@ -73,7 +73,4 @@ def _write_page(file: Path, reports: list[Report]) -> None:
 
     if len(reports) > 1:
         raise InputError(f"--html: a page shows one job, and the file has {len(reports)}; save one alone")
-    try:
-        file.write_text(report_page(reports[0]), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"--html: cannot write {file} ({error.strerror}); choose another place") from None
+    options.write_page(file, report_page(reports[0]))

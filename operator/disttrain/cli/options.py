@@ -1,8 +1,12 @@
 """Options that several commands take, and the printing that goes with `--output`."""
 
 import json
+import os
+from pathlib import Path
 
 import click
+
+from disttrain.errors import InputError
 
 PORT = click.IntRange(1, 65535)
 
@@ -26,6 +30,19 @@ def print_json(value: object) -> None:
 def print_notes(notes: list[str]) -> None:
     for note in notes:
         click.echo(f"Note: {note}", err=True)
+
+
+def check_writable(option: str, file: Path | None) -> None:
+    """Before the work, so that its result is not lost."""
+    if file and not os.access(file if file.exists() else file.absolute().parent, os.W_OK):
+        raise InputError(f"{option}: cannot write {file}; choose a folder that exists and is writable")
+
+
+def write_page(file: Path, page: str) -> None:
+    try:
+        file.write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise InputError(f"--html: cannot write {file} ({error.strerror}); choose another place") from None
 
 
 def one_or_all(documents: list[dict[str, object]]) -> object:

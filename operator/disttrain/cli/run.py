@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import signal
 import tempfile
 import time
 from contextlib import AsyncExitStack, suppress
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from disttrain.cli import options
+from disttrain.cli.interrupts import INTERRUPTED, on_interrupt
 from disttrain.cli.manifests import describe
 from disttrain.errors import InputError
 from disttrain.spec.loading import load
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from disttrain.local.runner import LocalJob
 
 LAST_SCRAPE_SECONDS = 20
-_INTERRUPTED = 130
 
 
 @click.command()
@@ -59,8 +58,7 @@ def run(
     folder = Path.cwd() if file == "-" else Path(file).absolute().parent
     loaded = load(file)
     jobs = [LocalJob(each.job, folder) for each in loaded]
-    if report and not os.access(report if report.exists() else report.absolute().parent, os.W_OK):
-        raise InputError(f"--report: cannot write {report}; choose a folder that exists and is writable")
+    options.check_writable("--report", report)
     for each, job in zip(loaded, jobs, strict=True):
         options.print_notes([*each.notes, *job.meter.layout.notes])
 
@@ -72,7 +70,7 @@ def run(
     if output == "json":
         options.print_json(result)
     if any(each.failure and each.failure.reason == "Interrupted" for each in reports):
-        raise SystemExit(_INTERRUPTED)
+        raise SystemExit(INTERRUPTED)
     raise SystemExit(int(any(each.phase is not Phase.SUCCEEDED for each in reports)))
 
 
@@ -87,11 +85,7 @@ async def _run_all(
     from disttrain.cli.display import Display
     from disttrain.telemetry.endpoint import serve_metrics
 
-    interrupted, scraped = asyncio.Event(), asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # Honour nohup.
-            asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
-
+    interrupted, scraped = on_interrupt(), asyncio.Event()
     reports = []
     async with AsyncExitStack() as stack:
         if metrics:

@@ -29,18 +29,20 @@ class Client:
 
     async def submit(self, jobs: Sequence[DistTrainJob]) -> list[Json]:
         """Creates all of the jobs or, if the cluster would refuse one, none."""
-        requests = [(self._path_for(job), job.to_manifest()) for job in jobs]
-        for path, manifest in requests:
+        await self.check(jobs)
+        return [await self._api.create(self._path_for(job), job.to_manifest()) for job in jobs]
+
+    async def check(self, jobs: Sequence[DistTrainJob]) -> None:
+        """Raises if the cluster would refuse one of the jobs."""
+        for job in jobs:
             try:
-                await self._api.create(path, manifest, dryRun="All")
+                await self._api.create(self._path_for(job), job.to_manifest(), dryRun="All")
             except ApiError as error:
                 if error.status == 409:
-                    name = manifest["metadata"]["name"]
                     raise InputError(
-                        f"The job {name} exists; rename yours, or `disttrain delete {name}`."
+                        f"The job {job.name} exists; rename yours, or `disttrain delete {job.name}`."
                     ) from None
                 raise
-        return [await self._api.create(path, manifest) for path, manifest in requests]
 
     async def jobs(self, *, everywhere: bool = False) -> list[Json]:
         items, _ = await self._api.items(path_of(JOBS, None if everywhere else self.namespace))
@@ -73,8 +75,23 @@ class Client:
                     raise
 
     async def delete(self, name: str) -> None:
-        job = await self.job(name)
-        await self._api.delete(path_of(JOBS, self.namespace, name), job["metadata"]["uid"])
+        await self.discard(await self.job(name))
+
+    async def discard(self, job: Json) -> None:
+        await self._api.delete(_path_of(job), job["metadata"]["uid"])
+
+    async def stop(self, job: Json) -> None:
+        """Ends the job as its deadline would, and so with a report."""
+        await self._api.patch(_path_of(job), {"spec": {"runPolicy": {"activeDeadlineSeconds": 0}}})
+
+    async def await_no_pods(self, job: Json, seconds: int, *, unless: asyncio.Event) -> None:
+        """Waits at most `seconds`."""
+        path, name = path_of("pods", job["metadata"]["namespace"]), job["metadata"]["name"]
+        for _ in range(seconds // _POLL_SECONDS):
+            left = await self._api.get(path, labelSelector=f"{labels.JOB}={name}", limit=1)
+            if not left["items"] or unless.is_set():
+                return
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def logs(
         self, name: str, replica: str | None, *, follow: bool, tail: int | None
@@ -119,6 +136,10 @@ class Client:
                 f"metadata.namespace is {written}, but --namespace is {self._chosen}; drop one of them"
             )
         return path_of(JOBS, _checked("metadata.namespace", written or self.namespace))
+
+
+def _path_of(job: Json) -> str:
+    return path_of(JOBS, job["metadata"]["namespace"], job["metadata"]["name"])
 
 
 def _checked(field: str, name: str) -> str:

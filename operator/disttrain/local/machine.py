@@ -3,9 +3,9 @@
 import os
 import socket
 import subprocess
-from collections.abc import Sequence
-from contextlib import ExitStack
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import cycle, islice
 
 from disttrain.errors import InputError
 from disttrain.topology.layout import Replica
@@ -22,6 +22,29 @@ def free_ports(count: int) -> list[int]:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def share_cores(replicas: Sequence[Replica], each_process: int) -> dict[str, set[int]]:
+    """Deals out cores, and starts over when they run out. Empty where processes cannot be pinned."""
+    if not hasattr(os, "sched_getaffinity"):
+        return {}
+    free = cycle(sorted(os.sched_getaffinity(0)))
+    ordered = sorted(replicas, key=lambda each: not each.computes)
+    return {each.name: set(islice(free, each_process * each.processes)) for each in ordered}
+
+
+@contextmanager
+def confined_to(chosen: set[int] | None) -> Iterator[None]:
+    """A process that is started inside inherits these cores, from its first instruction."""
+    if not chosen:
+        yield
+        return
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, chosen)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def gpus() -> list[str]:

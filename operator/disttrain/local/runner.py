@@ -35,8 +35,11 @@ class Audience(Protocol):
 
 
 class LocalJob:
-    def __init__(self, job: DistTrainJob, folder: Path) -> None:
-        """Checks all that can be checked, and starts nothing."""
+    def __init__(self, job: DistTrainJob, folder: Path, cores_each: int | None = None) -> None:
+        """Checks all that can be checked, and starts nothing.
+
+        With `cores_each`, a replica is held to that many cores a process. Without, they share the machine.
+        """
         job = job.model_copy(update={"spec": job.spec.model_copy(update={"suspend": False})})
         wanted = lay_out(job).replicas
         if len(wanted) > MAX_REPLICAS:
@@ -66,6 +69,11 @@ class LocalJob:
 
         self.meter = Meter(job, replace(layout, notes=list(dict.fromkeys(notes))))
         self._folder = folder
+        self._cores = machine.share_cores(layout.replicas, cores_each) if cores_each else {}
+        self._cpus = {
+            each.name: cores_each * each.processes if cores_each else machine.cores() / len(layout.computing)
+            for each in layout.replicas
+        }
         self._processes: dict[str, ReplicaProcess] = {}
         self._scrape_time = 0.0
 
@@ -113,12 +121,13 @@ class LocalJob:
         place = {
             "listen": f"{machine.LOOPBACK}:{self._record_ports[name]}",
             "finalFile": str(final_file),
-            "cpus": machine.cores() / len(layout.computing),
+            "cpus": self._cpus[name],
         }
         call = self._invocations[name]
         call = replace(call, env=call.env | plan.supervisor_plan(spec, layout.by_name[name], place))
         process = ReplicaProcess(name, action.attempt, log_file, final_file, OutputReader(spec.throughput))
-        await process.start(call, self._folder)
+        with machine.confined_to(self._cores.get(name)):
+            await process.start(call, self._folder)
         self._processes[name] = process
 
     async def _stop(self, names: Sequence[str], scraper: Scraper, audience: Audience) -> None:

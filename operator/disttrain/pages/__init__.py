@@ -1,0 +1,45 @@
+"""HTML pages for a study and for one job's report.
+
+A page is one file: it has no script, loads nothing, and follows the reader's light or dark setting. All text
+in it is escaped, since names, findings and output come from users' jobs.
+"""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from disttrain import __version__
+from disttrain.diagnosis import units
+from disttrain.pages import charts
+from disttrain.spec.report import Report
+from disttrain.study import wording
+from disttrain.study.result import Study
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__name__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals["version"] = __version__
+_TEMPLATES.filters |= {
+    "rate": wording.rate,
+    "duration": units.duration,
+    "percent": "{:.0%}".format,
+    "thousands": "{:,}".format,
+}
+
+
+def study_page(study: Study) -> str:
+    budgets = {study.axis.spell(each.size).capitalize(): each.budget for each in study.trials}
+    return _TEMPLATES.get_template("study.html").render(
+        study=study,
+        rows=wording.rows(study),
+        plots=charts.scaling_plots(study),
+        budget=charts.budget_chart(budgets),
+    )
+
+
+def report_page(report: Report) -> str:
+    replicas = {each.name: each.budget for each in report.replicas if each.budget}
+    budgets = {"Whole job": report.budget} | (replicas if len(replicas) > 1 else {})
+    return _TEMPLATES.get_template("report.html").render(report=report, budget=charts.budget_chart(budgets))

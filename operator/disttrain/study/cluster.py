@@ -1,0 +1,75 @@
+"""Trials as jobs on a cluster. With a deadline and a time to live, each goes even if the study is killed."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from disttrain.kube import objects
+from disttrain.kube.client import Client
+from disttrain.spec.job import RunPolicy
+from disttrain.spec.model import Json
+from disttrain.spec.status import Progress, Status
+from disttrain.study.gauge import Gauge, Limits
+from disttrain.study.sizes import Variant
+from disttrain.study.trials import Show
+from disttrain.telemetry.meter import PROGRESS_INTERVAL_SECONDS
+from disttrain.telemetry.pace import WINDOW_SECONDS
+
+_PATIENCE_SECONDS = 60
+"""For a stopped trial's report, and for its pods to free their GPUs."""
+
+
+class ClusterBackend:
+    notes: Sequence[str] = ()
+
+    def __init__(self, client: Client, wanted: Sequence[Variant], limits: Limits) -> None:
+        self._client, self._limits = client, limits
+        self.variants: Sequence[Variant] = [self._self_clearing(each) for each in wanted]
+
+    def _self_clearing(self, variant: Variant) -> Variant:
+        policy = RunPolicy(
+            active_deadline_seconds=self._limits.start_seconds
+            + self._limits.trial_seconds
+            + _PATIENCE_SECONDS,
+            ttl_seconds_after_finished=_PATIENCE_SECONDS,
+            evaluator_grace_seconds=0,
+            clean_pod_policy="All",
+        )
+        spec = variant.job.spec.model_copy(update={"run_policy": policy})
+        return replace(variant, job=variant.job.model_copy(update={"spec": spec}))
+
+    async def check(self) -> None:
+        for each in self.variants:
+            objects.check(each.layout)
+        await self._client.check([each.job for each in self.variants])
+
+    async def run(self, variant: Variant, show: Show, interrupted: asyncio.Event) -> tuple[Gauge, Status]:
+        overlap = WINDOW_SECONDS / PROGRESS_INTERVAL_SECONDS
+        gauge = Gauge(self._limits, variant.job.spec.exchange, time.monotonic(), overlap)
+        [job] = await self._client.submit([variant.job])
+        try:
+            status = await self._watch(job, gauge, show, interrupted)
+        finally:
+            await self._client.discard(job)
+        await self._client.await_no_pods(job, _PATIENCE_SECONDS, unless=interrupted)
+        return gauge, status
+
+    async def _watch(self, job: Json, gauge: Gauge, show: Show, interrupted: asyncio.Event) -> Status:
+        progress, give_up_time = Progress(), None
+        async for status in self._client.follow(job):
+            now = time.monotonic()
+            if status.phase.finished or interrupted.is_set() or (give_up_time and now > give_up_time):
+                break
+            # A rate from a log is a mean since the start, whose readings would say nothing of its spread.
+            if status.progress and status.progress != progress and status.progress.step_seconds:
+                gauge.read(status.progress, PROGRESS_INTERVAL_SECONDS)
+            progress = status.progress or progress
+            gauge.look(progress, now)
+            show(gauge, status)
+            if gauge.ending and progress == Progress():
+                break
+            if gauge.ending and not give_up_time:
+                await self._client.stop(job)
+                give_up_time = now + _PATIENCE_SECONDS
+        return status

@@ -1,0 +1,94 @@
+"""Trials as processes on this machine. A process has the same number of cores at every size."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from disttrain.errors import InputError
+from disttrain.local import machine
+from disttrain.local.runner import LocalJob
+from disttrain.spec.status import Progress, Status, Steady
+from disttrain.study.gauge import Gauge, Limits
+from disttrain.study.result import Axis
+from disttrain.study.sizes import Variant, check_growth
+from disttrain.study.trials import Show
+from disttrain.telemetry import figures
+from disttrain.telemetry.meter import Meter
+from disttrain.topology.layout import Duty
+
+
+class LocalBackend:
+    def __init__(self, axis: Axis, wanted: Sequence[Variant], limits: Limits, folder: Path) -> None:
+        """Checks every size, and starts nothing."""
+        self._limits, self._folder = limits, folder
+        self.variants: Sequence[Variant] = [self._as_here(axis, each) for each in wanted]
+        check_growth(axis, self.variants)
+        cores = machine.cores()
+        self._cores_each = max(cores // _processes(self.variants[-1]), 1)
+        self.notes: Sequence[str] = [
+            f"The trials run on one machine: each process has {self._cores_each} of its {cores} cores at "
+            "every size, and gradients cross no real network."
+        ]
+        if crowded := next((each for each in self.variants if _processes(each) > cores), None):
+            self.notes = [
+                *self.notes,
+                f"Too few cores: from {axis.spell(crowded.size)} on, processes share them. Those trials and "
+                "the forecast may show this machine's limit, not the job's. Try --cluster.",
+            ]
+
+    def _as_here(self, axis: Axis, variant: Variant) -> Variant:
+        """With the devices that it would have on this machine."""
+        try:
+            return replace(variant, layout=LocalJob(variant.job, self._folder).meter.layout)
+        except InputError as error:
+            raise InputError(f"--{axis}: {axis.spell(variant.size)} cannot run here.\n{error}") from None
+
+    async def run(self, variant: Variant, show: Show, interrupted: asyncio.Event) -> tuple[Gauge, Status]:
+        local = LocalJob(variant.job, self._folder, cores_each=self._cores_each)
+        gauge = Gauge(self._limits, variant.job.spec.exchange, time.monotonic())
+        watcher = _Watcher(local.meter, gauge, show, interrupted)
+        with TemporaryDirectory(prefix="disttrain-") as logs:
+            status = await local.run(Path(logs), watcher, watcher.stop)
+        return gauge, status
+
+
+def _processes(variant: Variant) -> int:
+    return sum(each.processes for each in variant.layout.replicas)
+
+
+class _Watcher:
+    """Gives the gauge a reading whenever every trainer has taken more steps."""
+
+    def __init__(self, meter: Meter, gauge: Gauge, show: Show, interrupted: asyncio.Event) -> None:
+        self.stop = asyncio.Event()
+        self._meter, self._gauge, self._show, self._interrupted = meter, gauge, show, interrupted
+        self._last = [Steady() for _ in meter.layout.on_duty(Duty.TRAIN)]
+
+    def output(self, replica: str, text: str) -> None:
+        """A trial's output matters only if it fails, and then the failure has it."""
+
+    def progress(self, status: Status, progress: Progress) -> None:
+        layout, tallies = self._meter.layout, self._meter.ledger.tallies()
+        latest = [each.totals.steady for each in figures.trainers(layout, tallies)]
+        if len(latest) == len(self._last):
+            spans = list(map(_between, self._last, latest))
+            if all(each.steps and each.seconds for each in spans):
+                stretch, _ = figures.progress(layout, tallies, self._meter.job.spec.batch_size, spans)
+                self._gauge.read(stretch, spans[0].seconds)
+                self._last = latest
+        if not status.phase.finished:
+            self._gauge.look(progress, time.monotonic())
+            self._show(self._gauge, status)
+        if self._gauge.ending or self._interrupted.is_set():
+            self.stop.set()
+
+
+def _between(earlier: Steady, later: Steady) -> Steady:
+    return Steady(
+        steps=max(later.steps - earlier.steps, 0),
+        examples=later.examples and max(later.examples - (earlier.examples or 0), 0),
+        seconds=max(later.seconds - earlier.seconds, 0),
+    )

@@ -1,0 +1,79 @@
+"""Runs the trials, one after another, on either back end. One that fails does not end the study."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from disttrain.diagnosis.job import MIN_STEPS
+from disttrain.spec.report import Failure, Phase
+from disttrain.spec.status import Status
+from disttrain.study.gauge import Gauge
+from disttrain.study.result import Ending, Trial
+from disttrain.study.sizes import Variant
+
+Show = Callable[[Gauge, Status], None]
+_STOPPED = ("Interrupted", "DeadlineExceeded")
+_WARM_UP_STEPS = 3
+
+
+class Backend(Protocol):
+    variants: Sequence[Variant]
+    notes: Sequence[str]
+
+    async def run(self, variant: Variant, show: Show, interrupted: asyncio.Event) -> tuple[Gauge, Status]:
+        """Runs until the job ends, the gauge says so, or `interrupted` is set."""
+        ...
+
+
+class Audience(Protocol):
+    def begin(self, variant: Variant) -> None: ...
+
+    def show(self, gauge: Gauge, status: Status) -> None: ...
+
+    def end(self, trial: Trial) -> None: ...
+
+
+async def run_all(backend: Backend, audience: Audience, interrupted: asyncio.Event) -> list[Trial]:
+    """A trial that is interrupted is left out."""
+    trials = []
+    for variant in backend.variants:
+        if interrupted.is_set():
+            break
+        audience.begin(variant)
+        gauge, status = await backend.run(variant, audience.show, interrupted)
+        if gauge.ending or not interrupted.is_set():
+            trials.append(outcome(variant, gauge, status))
+            audience.end(trials[-1])
+    return trials
+
+
+def outcome(variant: Variant, gauge: Gauge, status: Status) -> Trial:
+    report, failure = status.report, _failure(gauge, status)
+    trial = Trial(
+        size=variant.size,
+        devices=variant.layout.devices,
+        setting=variant.setting,
+        ending=Ending.FAILED if failure else gauge.ending or Ending.FINISHED,
+        failure=failure,
+        exchange=variant.job.spec.exchange.method,
+    )
+    if failure or report is None:
+        return trial
+    trial.steps, trial.budget, trial.findings = report.steps, report.budget, report.findings
+    if gauge.rate and gauge.counts_examples:
+        trial.examples_per_second, trial.margin = gauge.rate.value, gauge.rate.margin
+    elif report.examples is None or report.steps >= _WARM_UP_STEPS + MIN_STEPS:
+        trial.examples_per_second = report.examples_per_second
+    return trial
+
+
+def _failure(gauge: Gauge, status: Status) -> Failure | None:
+    if gauge.ending is Ending.FAILED:
+        state = status.condition("Running")
+        why = state.message if state else "No operator has taken the job up."
+        message = f"It took no step within --start-seconds ({gauge.limits.start_seconds}). {why}"
+        return Failure(reason="NoSteps", message=message)
+    was_stopped = gauge.ending and status.failure and status.failure.reason in _STOPPED
+    if status.phase is Phase.SUCCEEDED or was_stopped:
+        return None
+    return status.failure or Failure(reason="NoReport", message="The operator did not end the trial.")

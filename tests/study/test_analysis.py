@@ -1,0 +1,62 @@
+import pytest
+
+from disttrain.spec.report import Failure, Finding
+from disttrain.study import wording
+from disttrain.study.result import Ending
+from tests.harness.studies import study, trial
+
+
+def low_rank(gain):
+    return [Finding(code="NetworkBound", evidence="", fix="", gain=gain, exchange="lowRank")]
+
+
+def test_the_table_has_margins_and_labels_a_forecast():
+    assert wording.rows(study(trial(1, 100), trial(2, 150, margin=0.03))) == [
+        (1, 1, "100 ± 1.0%", "1.00x", "100%", "steady"),
+        (2, 2, "150 ± 3.0%", "1.50x ± 0.05", "75% ± 2", "steady"),
+        (8, 8, "505 (217 to 539)", "5.1x (2.2 to 5.4)", "63% (27 to 67)", "forecast"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("larger", "advice", "reason"),
+    [
+        ([trial(2, 195), trial(4, 385)], "Use 4 workers with exchange method native.", "8 workers is 96%"),
+        (
+            [trial(2, 180), trial(4, 220)],
+            "Use 2 workers with exchange method native.",
+            "4 workers measured 2.20x",
+        ),
+        ([trial(2, 59)], "Use one worker.", "No larger size"),
+        ([trial(2, 150, margin=0.6)], "Use one worker.", "No larger size"),
+        ([trial(2, 60, findings=low_rank(1.5))], "Use one worker.", "No larger size"),
+        (
+            [trial(2, 110, findings=low_rank(1.7))],
+            "Use 2 workers with exchange method lowRank.",
+            "an estimate",
+        ),
+        (
+            [trial(2, 110, findings=low_rank(9))],
+            "Use 2 workers with exchange method lowRank.",
+            "Expect 2.00x",
+        ),
+    ],
+)
+def test_the_recommendation(larger, advice, reason):
+    recommendation = study(trial(1, 100), *larger).recommendation
+    assert recommendation.advice == advice
+    assert reason in " ".join(recommendation.reasons)
+    assert recommendation.measured == ("lowRank" not in advice)
+
+
+def test_the_baseline_is_the_smallest_trial_that_has_a_rate():
+    failed = trial(1, None, ending=Ending.FAILED, failure=Failure(reason="Error", message=""))
+    result = study(failed, trial(2, 100), trial(4, 160))
+    assert [each.efficiency for each in result.trials] == [None, 1, 0.8]
+
+
+def test_unknown_examples_give_no_figure():
+    result = study(trial(1, None), trial(2, None))
+    assert (result.recommendation, result.forecasts, result.trials[1].speed_up) == (None, [], None)
+    assert result.notes[0].startswith("Inconclusive")
+    assert "spec.batchSize" in result.notes[1]

@@ -1,0 +1,55 @@
+from itertools import count, cycle, repeat
+
+import pytest
+
+from disttrain.spec.job import Exchange
+from disttrain.spec.status import Progress, Status
+from disttrain.study import sizes, trials
+from disttrain.study.gauge import Gauge, Limits
+from disttrain.study.result import Axis, Ending
+from tests.harness.jobs import job
+
+LIMITS = Limits(start_seconds=100, trial_seconds=60)
+
+
+def watch(rates, method="native"):
+    """A reading and ten steps a second, until the gauge ends the trial."""
+    gauge = Gauge(LIMITS, Exchange(method=method), now=0)
+    for second, rate in enumerate(rates):
+        gauge.read(Progress(examples_per_second=rate), 1)
+        gauge.look(Progress(steps=10 * (second + 1)), second)
+        if gauge.ending:
+            return gauge, second
+    raise AssertionError("the readings ran out")
+
+
+@pytest.mark.parametrize(
+    ("rates", "ending", "second"),
+    [
+        pytest.param(cycle([99, 101]), Ending.STEADY, 6, id="even"),
+        pytest.param(cycle([50, 150]), Ending.TIME_LIMIT, 60, id="noisy"),
+        pytest.param(count(100, 1.2), Ending.TIME_LIMIT, 60, id="drifting"),
+    ],
+)
+def test_a_trial_ends_when_steady_or_at_its_limit(rates, ending, second):
+    gauge, ended = watch(rates)
+    assert (gauge.ending, ended) == (ending, second)
+
+
+def test_a_slow_start_is_left_out():
+    gauge, _ = watch([20, 40, 60, *[100] * 60])
+    assert (gauge.ending, gauge.rate.value) == (Ending.STEADY, 100)
+
+
+def test_a_periodic_exchange_runs_for_three_periods():
+    assert watch(repeat(100), "periodic")[0].steps >= 3 * 64
+
+
+def test_a_trial_that_never_steps_fails_with_the_cause():
+    gauge = Gauge(LIMITS, Exchange(), now=0)
+    gauge.look(Progress(), 99)
+    assert gauge.ending is None
+    gauge.look(Progress(), 100)
+    trial = trials.outcome(sizes.variant(job(), Axis.WORKERS, 2), gauge, Status())
+    assert (trial.ending, trial.examples_per_second) == (Ending.FAILED, None)
+    assert trial.failure.message.endswith("--start-seconds (100). No operator has taken the job up.")

@@ -38,7 +38,7 @@ def two_hosts() -> Iterator[Link]:
     if os.geteuid() != 0 or len(os.sched_getaffinity(0)) < 2:
         raise SystemExit("This benchmark needs root, to make network namespaces, and two cores.")
     with ExitStack() as stack:
-        holders = [stack.enter_context(_namespace()) for _ in ADDRESSES]
+        holders = [stack.enter_context(namespace()) for _ in ADDRESSES]
         link = Link(holders)
         link.configure(0, f"ip link add eth0 type veth peer name eth0 netns {holders[1]}")
         for host, address in enumerate(ADDRESSES):
@@ -54,7 +54,7 @@ def two_hosts() -> Iterator[Link]:
 
 
 @contextmanager
-def _namespace() -> Iterator[int]:
+def namespace() -> Iterator[int]:
     command = ["unshare", "--net", "--uts", "cat"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as holder:
         assert holder.stdin and holder.stdout

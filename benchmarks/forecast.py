@@ -1,0 +1,116 @@
+"""How close a forecast from 1, 2 and 3 workers comes to the measured rate at 4 and 8. Emulated.
+
+The collectives are TensorFlow's own, between network namespaces on a switch with shaped links. The compute
+step only waits, so that eight workers fit on a small machine. Needs root and 5 GB; takes about 3 minutes.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from benchmarks.link import namespace
+from disttrain.diagnosis import scaling
+
+SCRIPT = Path(__file__).parent / "scripts" / "waiting_steps.py"
+KNOWN, HELD_OUT = (1, 2, 3), (4, 8)
+CASES = ((0.3, 500_000), (0.2, 2_000_000), (0.05, 4_000_000))
+"""Seconds of compute, and bytes of gradients."""
+LINK = "tbf rate 100mbit burst 32kb latency 50ms"
+BATCH, STEPS, TARGET = 32, 10, 0.15
+ENV = {"NO_GCE_CHECK": "true", "GCE_METADATA_IP": "127.0.0.1:9", "TF_CPP_MIN_LOG_LEVEL": "2"}
+
+
+def address(host: int) -> str:
+    return f"10.77.0.{host + 1}"
+
+
+def inside(holder: int) -> list[str]:
+    return ["nsenter", f"--target={holder}", "--net"]
+
+
+def configure(holder: int, *commands: str) -> None:
+    for command in commands:
+        subprocess.run([*inside(holder), *command.split()], check=True)
+
+
+@contextmanager
+def switched_hosts(count: int) -> Iterator[list[int]]:
+    if os.geteuid() != 0:
+        raise SystemExit("This benchmark needs root, to make network namespaces.")
+    with ExitStack() as stack:
+        switch, *hosts = (stack.enter_context(namespace()) for _ in range(count + 1))
+        configure(switch, "ip link add switch up type bridge")
+        for host, holder in enumerate(hosts):
+            configure(
+                switch,
+                f"ip link add port{host} type veth peer name eth0 netns {holder}",
+                f"ip link set port{host} master switch up",
+            )
+            configure(
+                holder,
+                f"ip address add {address(host)}/24 dev eth0",
+                "ip link set eth0 up",
+                "ip link set lo up",
+                f"tc qdisc add dev eth0 root {LINK}",
+            )
+        yield hosts
+
+
+def measure(hosts: list[int]) -> list[scaling.Rate]:
+    """The whole job's rate in each case."""
+    cluster = {"worker": [f"{address(host)}:2222" for host in range(len(hosts))]}
+    command = [sys.executable, str(SCRIPT), str(STEPS), *(f"{wait}:{size}" for wait, size in CASES)]
+    with ExitStack() as stack:
+        outputs = []
+        for index, holder in enumerate(hosts):
+            config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+            worker = subprocess.Popen(
+                [*inside(holder), *command],
+                env=os.environ | ENV | {"TF_CONFIG": config},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+            )
+            outputs.append(stack.enter_context(worker).stdout)
+            stack.callback(worker.kill)
+        first, *_ = [json.loads(each.readline()) for each in outputs]
+    return [
+        scaling.mean_rate([scaling.Reading(BATCH * len(hosts) / each, each) for each in durations])
+        for durations in first
+    ]
+
+
+def main() -> None:
+    with switched_hosts(max(HELD_OUT)) as hosts:
+        rates = {size: measure(hosts[:size]) for size in (*KNOWN, *HELD_OUT)}
+
+    print("Emulated: real collectives at 100 Mbit/s, and a compute step that only waits. Examples/s.\n")
+    print(
+        "| compute, gradients | at 1, 2, 3 | workers | forecast (range) | measured | error | ideal's error |"
+    )
+    print("|---|---|--:|--:|--:|--:|--:|")
+    errors = []
+    for case, (wait, gradient_bytes) in enumerate(CASES):
+        known = {size: rates[size][case] for size in KNOWN}
+        for size in HELD_OUT:
+            forecast, actual = scaling.forecast(known, size, synchronous=True), rates[size][case]
+            if forecast is None:
+                raise SystemExit(f"No curve fits {known}.")
+            errors.append(forecast.rate / actual.value - 1)
+            print(
+                f"| {wait * 1000:.0f} ms, {gradient_bytes / 1e6:g} MB "
+                f"| {', '.join(f'{each.value:.1f}' for each in known.values())} | {size} "
+                f"| {forecast.rate:.0f} ({forecast.low:.0f}-{forecast.high:.0f}) "
+                f"| {actual.value:.0f} ± {actual.margin:.1%} | {errors[-1]:+.1%} "
+                f"| {size * known[1].value / actual.value - 1:+.0%} |"
+            )
+    worst = max(map(abs, errors))
+    print(f"\nThe largest error is {worst:.1%}; the target is {TARGET:.0%}.")
+    raise SystemExit(int(worst > TARGET))
+
+
+if __name__ == "__main__":
+    main()

@@ -1149,6 +1149,20 @@ spec:
                                   maximum: 9007199254740991
                                   minimum: 0
                                   type: integer
+                                eagerStep:
+                                  properties:
+                                    operations:
+                                      description: Operations in one eager step.
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: integer
+                                    seconds:
+                                      description: The time inside them. The rest of the step is Python.
+                                      maximum: 9007199254740991
+                                      minimum: 0
+                                      type: number
+                                  type: object
+                                  description: A sample of one.
                                 serialSteps:
                                   description: Steady steps in which the process's devices took turns.
                                   maximum: 9007199254740991
@@ -1169,8 +1183,11 @@ spec:
                                   maximum: 9007199254740991
                                   minimum: 0
                                   type: integer
+                                lastTraced:
+                                  type: string
+                                  description: The name of the last.
                                 callbackSeconds:
-                                  description: The part of steady `host` that callbacks or hooks took.
+                                  description: The part of steady `host` that Keras callbacks took.
                                   maximum: 9007199254740991
                                   minimum: 0
                                   type: number
@@ -1516,6 +1533,20 @@ spec:
                               maximum: 9007199254740991
                               minimum: 0
                               type: integer
+                            eagerStep:
+                              properties:
+                                operations:
+                                  description: Operations in one eager step.
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: integer
+                                seconds:
+                                  description: The time inside them. The rest of the step is Python.
+                                  maximum: 9007199254740991
+                                  minimum: 0
+                                  type: number
+                              type: object
+                              description: A sample of one.
                             serialSteps:
                               description: Steady steps in which the process's devices took turns.
                               maximum: 9007199254740991
@@ -1536,8 +1567,11 @@ spec:
                               maximum: 9007199254740991
                               minimum: 0
                               type: integer
+                            lastTraced:
+                              type: string
+                              description: The name of the last.
                             callbackSeconds:
-                              description: The part of steady `host` that callbacks or hooks took.
+                              description: The part of steady `host` that Keras callbacks took.
                               maximum: 9007199254740991
                               minimum: 0
                               type: number

@@ -45,6 +45,13 @@ class Gradients(Model):
     """The largest variables whose gradients are sparse."""
 
 
+class EagerStep(Model):
+    operations: Count = 0
+    """Operations in one eager step."""
+    seconds: Amount = 0
+    """The time inside them. The rest of the step is Python."""
+
+
 class Rank(Model):
     phase: Word | None = None
     """Where the process is now: a phase, `step` or `ended`."""
@@ -114,6 +121,8 @@ class Signals(Model):
     """Bytes of trained variables on each ps."""
     eager_steps: Count = 0
     """Steady steps that ran eagerly."""
+    eager_step: EagerStep | None = None
+    """A sample of one."""
     serial_steps: Count = 0
     """Steady steps in which the process's devices took turns."""
     shared_batch_steps: Count = 0
@@ -122,8 +131,10 @@ class Signals(Model):
     """Devices that the process trains on."""
     traces: Count = 0
     """Functions traced after warm-up."""
+    last_traced: Word | None = None
+    """The name of the last."""
     callback_seconds: Amount = 0
-    """The part of steady `host` that callbacks or hooks took."""
+    """The part of steady `host` that Keras callbacks took."""
     gpus_seen: Count | None = None
     """GPUs that TensorFlow sees."""
     threads: Count | None = None

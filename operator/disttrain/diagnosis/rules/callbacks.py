@@ -16,7 +16,7 @@ def find(job: Job) -> Finding | None:
     if loss < NOTABLE:
         return None
     in_callbacks = min(job.typical(lambda each: each.signals.callback_seconds / each.steps), host)
-    where = f", {units.duration(in_callbacks)} of it in callbacks or hooks" if in_callbacks else ""
+    where = f", {units.duration(in_callbacks)} of it in Keras callbacks" if in_callbacks else ""
     return finding(
         "CallbackBound",
         f"Python code between steps takes {units.duration(host)} of each {units.duration(job.step)}{where}.",

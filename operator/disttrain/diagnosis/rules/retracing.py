@@ -17,10 +17,11 @@ def find(job: Job) -> Finding | None:
     if loss < NOTABLE:
         return None
     worst, culprit = job.worst(_tracing)
+    last = f"; the last was `{worst.signals.last_traced}`" if worst.signals.last_traced else ""
     return finding(
         "Retracing",
         f"{worst.label if culprit else 'A replica'} traced {worst.signals.traces:,} functions in "
-        f"{worst.steps:,} steps after warm-up, which took {units.duration(_tracing(worst) * worst.steps)}.",
+        f"{worst.steps:,} steps after warm-up, which took {units.duration(_tracing(worst) * worst.steps)}{last}.",
         FIX,
         loss=loss,
         saved=loss,

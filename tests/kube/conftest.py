@@ -71,12 +71,12 @@ class Namespace:
 
         return wait_until(status, f"the reason {reason}")
 
-    def set_state(self, pod, state, phase="Running", sidecar=None):
+    def set_state(self, pod, state, phase="Running", sidecar=None, ip="127.0.0.1"):
         states = {"trainer": state} | ({"proxy": sidecar} if sidecar else {})
         containers = [
             {"name": name, "state": each, "image": "", "imageID": ""} for name, each in states.items()
         ]
-        patch = {"status": {"phase": phase, "podIP": "127.0.0.1", "containerStatuses": containers}}
+        patch = {"status": {"phase": phase, "podIP": ip, "containerStatuses": containers}}
         self.kubectl("patch", "pod", pod, "--subresource=status", "--type=merge", "-p", json.dumps(patch))
 
     def finish(self, pod, code=0, steps=40, output="", **options):
@@ -93,7 +93,9 @@ class Namespace:
 @pytest.fixture(scope="module")
 def operator(control_plane, tmp_path_factory):
     control_plane.apply(crd.definition())
-    control_plane.kubectl("wait", "--for=condition=Established", "crd/disttrainjobs.disttrain.dev")
+    # `kubectl wait` fails outright on a definition that has no conditions yet.
+    established = ("wait", "--for=condition=Established", "crd/disttrainjobs.disttrain.dev")
+    wait_until(lambda: control_plane.kubectl(*established, check=False).returncode == 0, "the definition")
     with Daemons(tmp_path_factory.mktemp("operator")) as daemons:
         running = Operator(control_plane, daemons)
         yield running

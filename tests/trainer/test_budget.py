@@ -12,6 +12,7 @@ from disttrain_trainer.budget import clock as clocks
 from disttrain_trainer.supervisor import cgroup, final, network, usage
 from disttrain_trainer.supervisor.output import Output
 from disttrain_trainer.supervisor.progress import Progress
+from tests.harness import nvml
 from tests.harness.waiting import wait_until
 
 # Each sleep is compared with how long it really took, so a busy machine changes nothing.
@@ -51,19 +52,6 @@ for _ in range(130):
         time.sleep(0.02)
 with phase("input"):
     sys.stdin.read()
-"""
-
-# A stand-in for the driver's library: it checks the calls, not a GPU. Device 2 answers as under MIG.
-STAND_IN_NVML = """
-#include <string.h>
-typedef unsigned long long u64;
-int nvmlInit_v2(void) { return 0; }
-int nvmlDeviceGetCount_v2(unsigned *n) { *n = 3; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned i, u64 *h) { *h = (1ULL << 40) + i; return i < 3 ? 0 : 2; }
-int nvmlDeviceGetHandleByUUID(char *s, u64 *h) { *h = (1ULL << 40) + 1; return strcmp(s, "GPU-b") ? 6 : 0; }
-int nvmlDeviceGetUtilizationRates(u64 h, unsigned *r) { r[0] = h & 1 ? 80 : 20; return h & 2 ? 3 : 0; }
-int nvmlDeviceGetMemoryInfo(u64 h, u64 *m) { m[0] = 80ULL << 30; m[2] = 5ULL << 30; return !(h >> 40); }
-int nvmlDeviceGetCurrentClocksThrottleReasons(u64 h, u64 *r) { *r = h & 1 ? 0x40 : 0x1; return 0; }
 """
 
 
@@ -212,15 +200,13 @@ def test_without_socket_counters_the_interfaces_are_read(tmp_path, monkeypatch):
 
 
 def test_gpus_are_read_from_a_stand_in_for_nvml(tmp_path):
-    compile_library = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libnvidia-ml.so.1"]
-    subprocess.run(compile_library, input=STAND_IN_NVML, text=True, check=True)
     script = """
 import json
 from disttrain_trainer.supervisor.nvml import Gpus
 choices = [{}, *({"CUDA_VISIBLE_DEVICES": names} for names in ("0", "GPU-b", "-1,0", ""))]
 print(json.dumps([Gpus(environ).read() for environ in choices]))
 """
-    printed = subprocess.check_output([sys.executable, "-c", script], env={"LD_LIBRARY_PATH": str(tmp_path)})
+    printed = subprocess.check_output([sys.executable, "-c", script], env=nvml.stand_in(tmp_path))
 
     def gpus(count, utilization, throttled):
         memory = {"memoryBytes": count * 80 << 30, "memoryUsedBytes": count * 5 << 30}

@@ -1,4 +1,4 @@
-"""Turns the clock's sums into the protocol's `budget` and `signals`, a few times a second and at exit.
+"""Turns the clock's sums into the protocol's `budget` and `signals`, once a second and at exit.
 
 A report always ends where a step ended, and no phase's total ever falls. If reporting fails it stops, with a
 note, and steps are still counted.
@@ -14,7 +14,7 @@ from typing import Any
 from disttrain_trainer import budget, ledger, recorder
 from disttrain_trainer.budget.clock import CALLBACKS, COUNT, PHASE_OF, PHASES, UNKNOWN, clock
 
-REPORT_SECONDS = 0.25
+REPORT_SECONDS = 1.0
 
 # Each is called before a report, to `move` time that it has not yet divided, or to add to `signals`.
 before_report: list[Callable[[], None]] = []

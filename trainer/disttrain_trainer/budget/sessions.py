@@ -6,6 +6,7 @@ collective, the rest of it is exchange. Traces become rarer as training goes on,
 
 from __future__ import annotations
 
+import os
 import re
 import statistics
 import sys
@@ -90,12 +91,16 @@ class Steps:
 
     def _run_traced(self, run: tuple[Any, ...], options: Any, metadata: Any) -> Any:
         c_api, asked = self._c_api, None
+        # A server gives only a full trace, which on a GPU would start CUDA's profiler inside the job.
+        remote = bool(run[0].sess_str)
+        if remote and os.path.exists("/dev/nvidiactl"):
+            return self._do_run(*run, options, metadata)
         with recorder.guard("Asking for a step's trace"):
             asked = tf.compat.v1.RunOptions.FromString(c_api.TF_GetBuffer(options) if options else b"")
         # A run for which the script wants metadata of its own is left alone.
         if asked is None or asked.trace_level or asked.output_partition_graphs:
             return self._do_run(*run, options, metadata)
-        asked.trace_level = asked.SOFTWARE_TRACE
+        asked.trace_level = asked.FULL_TRACE if remote else asked.SOFTWARE_TRACE
         options, metadata = c_api.TF_NewBufferFromString(asked.SerializeToString()), c_api.TF_NewBuffer()
         try:
             results = self._do_run(*run, options, metadata)
@@ -128,6 +133,8 @@ def _read(devices: Iterable[Any]) -> _Trace:
     for device in devices:
         if device.device.startswith("/job:ps"):
             exchanges = True
+            continue
+        if not device.device.startswith("/job:"):
             continue
         on_gpu |= "GPU" in device.device
         for node in device.node_stats:

@@ -2,7 +2,7 @@
 
 The script's own operations keep their order and their results, and no collective is added. The waits are
 summed in a table that is found by name and makes itself, so the graph captures nothing new and can still be
-saved. Python reads the table a few times a second, and never waits for a device to do so.
+saved. Python reads the table once a second, and never waits for a device to do so.
 """
 
 from __future__ import annotations
@@ -38,7 +38,8 @@ def add(graph: Any, inputs: set[Any], exchanges: set[Any]) -> None:
             # Scalars, such as metrics, that follow the gradients travel while the update is computed.
             ops = [op for op in ops if not _is_scalar(op)] or ops
             # Only what the exchange adds to the step counts: it begins when there is nothing else to do.
-            work = [cause for op in ops for cause in _causes(op) if cause not in exchanges]
+            work = [_producer(tensor) for op in ops for tensor in op.inputs if tensor.op not in exchanges]
+            work += [cause for op in ops for cause in op.control_inputs if cause not in exchanges]
             work += [op for op in side_effects if level[op] <= number]
             began = _after([*work, *earlier])
             ended = _finish(ops, began)
@@ -116,6 +117,20 @@ def _is_scalar(op: Any) -> bool:
     return all(tensor.shape.num_elements() == 1 for tensor in op.outputs)
 
 
+def _is_inlined(op: Any) -> bool:
+    return bool(op.type.endswith(("If", "Case", "While", "PartitionedCall")))
+
+
+def _producer(tensor: Any) -> Any:
+    """An operation that ends once `tensor` exists. An inlined one does not wait for its values."""
+    return _alias(tensor).op if _is_inlined(tensor.op) else tensor.op
+
+
+def _alias(tensor: Any) -> Any:
+    with tf.device(None), tf.device(tensor.device or None):
+        return tf.identity(tensor)
+
+
 def _after(causes: Sequence[Any]) -> Any:
     with tf.control_dependencies(list(dict.fromkeys(causes))):
         return tf.timestamp()
@@ -125,11 +140,12 @@ def _finish(ops: list[Any], began: Any) -> Any:
     """Return when `ops` ended. What follows waits for this stamp, which could otherwise queue behind it."""
     last = ops[-1]
     uses = [(tensor, tensor.consumers()) for tensor in last.outputs]
-    ended = _after([*ops, began.op])
+    results = [tensor for op in ops for tensor in op.outputs if tensor.consumers()]
+    ended = _after([*map(_producer, results), *(op for op in ops if not _is_inlined(op)), began.op])
     for tensor, consumers in uses:
         # Through an Identity, since a control edge on the consumer itself would keep it from being fused.
-        with tf.device(None), tf.device(last.device or None), tf.control_dependencies([ended]):
-            gated = tf.identity(tensor)
+        with tf.control_dependencies([ended]):
+            gated = _alias(tensor)
         for consumer in consumers:
             for position, each in enumerate(list(consumer.inputs)):
                 if each is tensor:

@@ -63,6 +63,7 @@ lock: $(UV) ## Lock pyproject.toml's dependencies; LOCK_ARGS=--upgrade moves the
 
 setup: system-packages ## Install all that the tests need, and run nothing
 	"$(BIN)/python" -m tests.harness.tools
+	"$(BIN)/python" -m tests.harness.checkers
 	"$(BIN)/python" -m tests.harness.stacks
 
 system-packages: $(DEV)

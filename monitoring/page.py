@@ -48,4 +48,7 @@ def to_json(dashboard: build.Dashboard) -> str:
     built = dashboard.build()
     for number, panel in enumerate(built.panels or (), start=1):
         panel.id_val = number
+    # The SDK gives every variable these, which Grafana's schema does not have.
+    for variable in built.templating.list_val or ():
+        variable.auto = variable.auto_min = variable.auto_count = None
     return json.dumps(built, cls=JSONEncoder, indent=2, sort_keys=True) + "\n"

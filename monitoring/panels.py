@@ -95,7 +95,7 @@ def listing(
     for column in columns:
         if column.unit != COUNT:
             panel.override_by_name(column.title, [model.DynamicConfigValue("unit", column.unit)])
-    return panel.filterable(True).span(24)
+    return panel.cell_options(common.TableAutoCellOptions()).filterable(True).span(24)
 
 
 def bars(title: str, description: str, label: str, columns: Sequence[Column]) -> barchart.Panel:

@@ -61,12 +61,15 @@ def annotated_services(kubeconfig: Path) -> dict:
 
 
 @contextmanager
-def running(folder: Path, targets: dict, port: int | None = None) -> Iterator[Prometheus]:
+def running(
+    folder: Path, targets: dict, port: int | None = None, rules: Path | None = None
+) -> Iterator[Prometheus]:
     """Yield a Prometheus that scrapes `targets`, from `static_target` or `annotated_services`."""
     address = f"127.0.0.1:{port or free_ports(1)[0]}"
     scrape = {"job_name": "disttrain", "scrape_interval": "1s", "honor_labels": True, **targets}
+    ruled = {"global": {"evaluation_interval": "1s"}, "rule_files": [str(rules)]} if rules else {}
     with Daemons(folder) as daemons:
-        (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
+        (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape], **ruled}))
         daemons.start("prometheus", tools.path("prometheus"), f"--web.listen-address={address}")
         prometheus = Prometheus(f"http://{address}")
         daemons.wait_until(prometheus.is_ready, "Prometheus")

@@ -90,12 +90,16 @@ class Namespace:
         self.set_state(pod, {"terminated": {"exitCode": code, "message": final}}, **options)
 
 
-@pytest.fixture(scope="module")
-def operator(control_plane, tmp_path_factory):
-    control_plane.apply(crd.definition())
+def define_jobs(admin):
+    admin.apply(crd.definition())
     # `kubectl wait` fails outright on a definition that has no conditions yet.
     established = ("wait", "--for=condition=Established", "crd/disttrainjobs.disttrain.dev")
-    wait_until(lambda: control_plane.kubectl(*established, check=False).returncode == 0, "the definition")
+    wait_until(lambda: admin.kubectl(*established, check=False).returncode == 0, "the definition")
+
+
+@pytest.fixture(scope="module")
+def operator(control_plane, tmp_path_factory):
+    define_jobs(control_plane)
     with Daemons(tmp_path_factory.mktemp("operator")) as daemons:
         running = Operator(control_plane, daemons)
         yield running

@@ -1,0 +1,50 @@
+"""promtool, and Grafana's schema with a compiler for it. Each is installed into .tools/ on first use."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from tests.harness import conda, tools
+from tests.harness.checkout import TOOLS
+
+NODE = ("nodejs=22",)
+NPM_PACKAGES = ("@grafana/schema@11.6.0", "typescript@5.8.3")
+
+
+def promtool() -> Path:
+    """conda-forge's Prometheus lacks it. Debian's is only unpacked, since installing it starts a server."""
+    program = Path(shutil.which("promtool") or TOOLS / "promtool")
+    if not program.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            if os.geteuid() == 0:
+                tools.run("apt-get", "update")
+            tools.run("apt-get", "download", "prometheus", cwd=folder)
+            tools.run("dpkg-deb", "--extract", *Path(folder).glob("*.deb"), folder)
+            shutil.move(Path(folder, "usr/bin/promtool"), program)
+    return program
+
+
+def check_with_grafanas_types(source: str, folder: Path) -> str:
+    """The compiler's complaints about TypeScript that imports from `@grafana/schema`."""
+    node, modules = _node_and_modules()
+    (folder / "node_modules").symlink_to(modules)
+    (folder / "check.ts").write_text(source)
+    flags = ("--noEmit", "--strict", "--skipLibCheck", "--lib", "es2020", "--moduleResolution", "node10")
+    done = tools.run(node, modules / "typescript/bin/tsc", *flags, "check.ts", cwd=folder, check=False)
+    return done.stdout + done.stderr if done.returncode else ""
+
+
+def _node_and_modules() -> tuple[Path, Path]:
+    programs, prefix = conda.install(NODE, TOOLS / "node"), TOOLS / "grafana-schema"
+    stamp, wanted = prefix / ".packages", "\n".join(NPM_PACKAGES)
+    if not stamp.exists() or stamp.read_text() != wanted:
+        env = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+        flags = ("--prefix", prefix, "--ignore-scripts", "--no-audit", "--no-update-notifier")
+        tools.run(programs / "npm", "install", *flags, *NPM_PACKAGES, env=env)
+        stamp.write_text(wanted)
+    return programs / "node", prefix / "node_modules"
+
+
+if __name__ == "__main__":
+    print(promtool(), *_node_and_modules(), sep="\n")

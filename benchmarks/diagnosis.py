@@ -1,7 +1,7 @@
 """How often the first finding is the fault that was injected, and how near its gain is to the measured one.
 
 Runs are saved and replayed through today's rules, so the benchmark can be stopped and resumed, and a change
-to a rule costs no training. Needs root; takes about 20 minutes.
+to a rule costs no training. Needs root and two cores; takes about 25 minutes.
 """
 
 import argparse
@@ -78,17 +78,11 @@ def _with_gpus(case: Case, real: Report) -> Iterator[Outcome]:
     yield Outcome(Case((code,), case.trial), report, diagnose(report), real=False)
 
 
-def missing(suite: Suite, only: str) -> Iterator[Trial]:
-    """Each cure comes straight after its fault, before the machine can drift."""
-    for case in faults.cases(suite):
-        if only not in f"{case.expected[0]} {case.trial.name}":
-            continue
-        if not trials.saved(case.trial.name):
-            yield case.trial
-        report = trials.saved(case.trial.name)
-        if report and with_gain(outcome := Outcome(case, report, diagnose(report))):
-            cures = cured(suite, case.trial, outcome.findings[0])
-            yield from (each for each in cures[:1] if not trials.saved(each.name))
+def cures(suite: Suite) -> list[Trial]:
+    wanted = (
+        cured(suite, each.case.trial, each.findings[0])[0] for each in filter(with_gain, outcomes(suite))
+    )
+    return list({each.name: each for each in wanted}.values())
 
 
 def print_matrix(results: list[Outcome]) -> None:
@@ -150,14 +144,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=list(SUITES), help=f"of {', '.join(SUITES)}")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no run after this long")
-    parser.add_argument("--only", default="", help="make only the runs whose fault or name holds this")
     options = parser.parse_args()
     stop = time.monotonic() + options.seconds
     for name in options.suites:
-        for trial in missing(SUITES[name], options.only):
-            if time.monotonic() >= stop:
-                break
-            trials.run(trial)
+        trials.run([each.trial for each in faults.cases(SUITES[name])], stop)
+        trials.run(cures(SUITES[name]), stop)
         results = list(outcomes(SUITES[name]))
         left = len(list(faults.cases(SUITES[name]))) - sum(each.real for each in results)
         print(f"\n## {name}: {SUITES[name].model}" + f" ({left} runs still to make)" * bool(left) + "\n")

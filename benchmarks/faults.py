@@ -111,7 +111,7 @@ def _together(suite: Suite, two: Trial, n: int) -> Iterator[Case]:
     yield Case(("SparseGradients",), replace(loop, faults=lookups, megabits=1000, steps=20))
     short = {"short_shard": suite.missing_batches[n]}
     yield Case(("UnevenShards",), replace(loop, faults=short, steps=20, deadline=30), "worker-1")
-    yield Case(("Stalled",), replace(two, faults={"hang": suite.hang_at[n]}, deadline=85), "worker-1")
+    yield Case(("Stalled",), replace(two, faults={"hang": suite.hang_at[n]}, deadline=95), "worker-1")
     served = replace(two, style="coordinator", workers=1, servers=suite.servers[n], steps=20)
     yield Case(("ParameterServerHotspot",), served)
     if n:

@@ -8,8 +8,12 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +50,10 @@ class Trial:
         changed = {key: value for key, value in asdict(self).items() if value != plain[key]}
         return ",".join([self.model, *(f"{k}={v}" for k, v in (changed.pop("faults", {}) | changed).items())])
 
+    @property
+    def takes_one_core(self) -> bool:
+        return (self.workers, self.devices, self.servers) == (1, 1, 0)
+
     def manifest(self) -> dict[str, Any]:
         roles = {"worker": {"replicas": self.workers}}
         strategy = "Mirrored" if self.devices > 1 else "MultiWorkerMirrored"
@@ -67,12 +75,26 @@ def saved(name: str) -> Report | None:
     return Report.model_validate_json(file.read_text()) if file.exists() else None
 
 
-def run(trial: Trial) -> None:
+def run(trials: Sequence[Trial], stop: float) -> None:
+    """Those that take one core run two at a time. None starts after `stop`, a monotonic time."""
+
+    def in_turn(queue: Iterator[Trial], core: int | None) -> None:
+        for trial in queue:
+            if time.monotonic() < stop and not saved(trial.name):
+                _run(trial, core)
+
+    narrow = iter([each for each in trials if each.takes_one_core])
+    with ThreadPoolExecutor() as lanes:
+        list(lanes.map(partial(in_turn, narrow), sorted(os.sched_getaffinity(0))[:2]))
+    in_turn((each for each in trials if not each.takes_one_core), None)
+
+
+def _run(trial: Trial, core: int | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "job.json"
         file.write_text(json.dumps(trial.manifest()))
         fails = bool({"hang", "short_shard"} & trial.faults.keys())
-        run_file(trial.name, file, megabits=trial.megabits, quota=trial.quota, may_fail=fails)
+        run_file(trial.name, file, megabits=trial.megabits, quota=trial.quota, core=core, may_fail=fails)
 
 
 def run_file(
@@ -81,6 +103,7 @@ def run_file(
     *,
     megabits: int | None = None,
     quota: float | None = None,
+    core: int | None = None,
     path: Path | None = None,
     may_fail: bool = False,
 ) -> None:
@@ -88,12 +111,14 @@ def run_file(
     print(f"Running {name}", file=sys.stderr)
     SAVED.mkdir(parents=True, exist_ok=True)
     setup = ["ip link set lo up"]
+    if core is not None:
+        setup.append(f"taskset --pid --cpu-list {core} $$")
     if megabits:
         setup.append(f"tc qdisc add dev lo root tbf rate {megabits}mbit burst 128kb latency 200ms")
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         if quota:
-            group = f"disttrain-diagnosis-{os.getpid()}"
+            group = f"disttrain-diagnosis-{os.getpid()}-{core}"
             stack.enter_context(cgroups.subtree(group, []))
             setup.append(f"echo $$ > {_limited(group, quota)}/cgroup.procs")
         search = os.pathsep.join([str(path or Path(sys.executable).parent), os.environ["PATH"]])

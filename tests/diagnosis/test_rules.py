@@ -19,6 +19,7 @@ TWO_SERVERS = {"strategy": "Estimator", "roles": {"chief": 1, "worker": 1, "ps":
 THROTTLED = {"steady": {"seconds": 10, "cpuSeconds": 10, "throttledSeconds": 10}, "cpu": {"quota": 1}}
 CROWDED = {"threads": 64, "cpu": {"cores": 2}, "steady": {"cpuSeconds": 10, "runQueueSeconds": 90}}
 SPARSE = {"gradients": {"sparse": [["table", 1_000_000]]}, "steady": {"steps": 1, "sentBytes": 10_000_000}}
+EAGER = {"eagerSteps": 100, "eagerStep": {"operations": 300, "seconds": 0.036}}
 SOCKETS = GPU | {"transport": {"rdmaDevices": 2, "nccl": "Socket"}}
 
 
@@ -67,7 +68,8 @@ CASES = [
     ),
     case("ThreadOversubscription", twice(CROWDED, compute=100), says="64 intra-op threads for 2 CPUs"),
     case("Retracing", twice({"traces": 50}, tracing=75, compute=25), 0.75, 4, says="50 functions"),
-    case("EagerExecution", twice({"eagerSteps": 100, "gradients": {"tensors": 20}}, compute=60), 0.5, 2),
+    case("EagerExecution", twice(EAGER, compute=60), 0.5, 2, says="300 operations"),
+    case("EagerExecution", twice({"eagerSteps": 100}, compute=60), says="100 of 100"),
     case("SerialReplicas", [record(compute=90, signals={"serialSteps": 100, "localReplicas": 3})], 0.667, 3),
     case("DuplicatedData", twice(ranks({"fingerprint": "a"}), compute=100), 0.5, 2, says="2 of 2"),
     case(

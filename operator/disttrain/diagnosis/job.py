@@ -15,6 +15,8 @@ from disttrain.spec.signals import PHASES, Rank, Signals
 MIN_STEPS = 5
 NOTABLE = 0.1
 """The share of time below which a loss is not worth a finding."""
+FRAMEWORK_SECONDS = 0.002
+"""What a step may spend on input, and again in Python, with a batch ready and no code of the user's."""
 _MAX_LOSS = 0.999
 _SHARED = ("exchange", "wait")
 

@@ -1,11 +1,8 @@
 """CallbackBound: Python runs between steps on most replicas. On a few alone, that is a Straggler."""
 
 from disttrain.diagnosis import units
-from disttrain.diagnosis.job import NOTABLE, Job, finding
+from disttrain.diagnosis.job import FRAMEWORK_SECONDS, NOTABLE, Job, finding
 from disttrain.spec.report import Finding
-
-FRAMEWORK_SECONDS = 0.002
-"""Host time that a step may cost with no code of the user's."""
 
 
 def find(job: Job) -> Finding | None:

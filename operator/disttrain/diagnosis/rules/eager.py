@@ -1,39 +1,45 @@
 """EagerExecution: the step runs one operation at a time, from Python.
 
-The compiled step has never run, so the loss is an estimate, from the number of variables.
+Only Python's part can be measured. Compiling also fuses kernels and lets the exchange overlap them, so the
+loss and the gain are lower bounds, and the finding stands however small they are.
 """
 
 from disttrain.diagnosis import units
-from disttrain.diagnosis.job import NOTABLE, Job, Trainer, finding
+from disttrain.diagnosis.job import Job, Trainer, finding
 from disttrain.spec.report import Finding
 
 FIX = "Put one @tf.function around the whole step, gradient exchange included; in Keras, drop `run_eagerly`."
-_SECONDS_A_VARIABLE = 0.0015
-"""Python's part in one variable's forward pass, gradient and update."""
+_PYTHON_SECONDS = 50e-6
+"""The least for one operation. The sample is a single step, and may have been a slow one."""
+_DISPATCH_SECONDS = 20e-6
+"""What an operation costs inside TensorFlow besides its kernel."""
 _MOST = 0.9
 
 
 def find(job: Job) -> Finding | None:
-    loss = job.loss(_dispatching)
-    if loss < NOTABLE:
+    worst = max(filter(is_eager, job.trainers), key=overhead, default=None)
+    if worst is None:
         return None
-    worst, _ = job.worst(_dispatching)
-    return finding(
-        "EagerExecution",
-        f"{min(worst.signals.eager_steps, worst.steps):,} of {worst.steps:,} steps ran eagerly. With "
-        f"{worst.signals.gradients.tensors} variables, Python takes an estimated "
-        f"{units.duration(_dispatching(worst))} of each {units.duration(worst.step)}.",
-        FIX,
-        loss=loss,
-        saved=loss,
-    )
+    evidence = f"{min(worst.signals.eager_steps, worst.steps):,} of {worst.steps:,} steps ran eagerly."
+    loss = None
+    if sample := worst.signals.eager_step:
+        loss = job.loss(overhead)
+        evidence += (
+            f" Calling {sample.operations:,} operations one by one takes {units.duration(overhead(worst))} "
+            f"or more of each {units.duration(worst.step)}."
+        )
+    return finding("EagerExecution", evidence, FIX, loss=loss, saved=loss)
 
 
 def is_eager(trainer: Trainer) -> bool:
     return trainer.signals.eager_steps > trainer.steps / 2
 
 
-def _dispatching(trainer: Trainer) -> float:
-    if not is_eager(trainer):
+def overhead(trainer: Trainer) -> float:
+    """Seconds a step."""
+    sample = trainer.signals.eager_step
+    if sample is None or not is_eager(trainer):
         return 0
-    return min(trainer.signals.gradients.tensors * _SECONDS_A_VARIABLE, _MOST * trainer.seconds("compute"))
+    outside = trainer.seconds("input", "compute", "exchange", "wait") - sample.seconds
+    python = max(outside, sample.operations * _PYTHON_SECONDS)
+    return min(python + sample.operations * _DISPATCH_SECONDS, _MOST * trainer.seconds("compute"))

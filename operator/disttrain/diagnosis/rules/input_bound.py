@@ -1,7 +1,7 @@
 """InputBound: steps wait for their next batch."""
 
 from disttrain.diagnosis import units
-from disttrain.diagnosis.job import NOTABLE, Job, Trainer, finding
+from disttrain.diagnosis.job import FRAMEWORK_SECONDS, NOTABLE, Job, Trainer, finding
 from disttrain.spec.report import Finding
 
 
@@ -23,4 +23,5 @@ def find(job: Job) -> Finding | None:
 
 
 def _waiting(trainer: Trainer) -> float:
-    return trainer.seconds("input")
+    seconds = trainer.seconds("input")
+    return seconds if seconds > FRAMEWORK_SECONDS else 0

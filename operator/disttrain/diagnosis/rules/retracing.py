@@ -21,7 +21,7 @@ def find(job: Job) -> Finding | None:
     return finding(
         "Retracing",
         f"{worst.label if culprit else 'A replica'} traced {worst.signals.traces:,} functions in "
-        f"{worst.steps:,} steps after warm-up, which took {units.duration(_tracing(worst) * worst.steps)}{last}.",
+        f"{worst.steps:,} steps after warm-up, in {units.duration(_tracing(worst) * worst.steps)}{last}.",
         FIX,
         loss=loss,
         saved=loss,

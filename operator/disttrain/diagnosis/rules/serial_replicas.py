@@ -2,6 +2,7 @@
 
 from disttrain.diagnosis import units
 from disttrain.diagnosis.job import NOTABLE, Job, Trainer, finding
+from disttrain.diagnosis.rules import eager
 from disttrain.spec.report import Finding
 
 
@@ -26,5 +27,7 @@ def _idle(trainer: Trainer) -> float:
     side_by_side = signals.local_replicas
     if not signals.gpus_seen:
         side_by_side = min(side_by_side, signals.cpu.cores or side_by_side)
-    share = min(signals.serial_steps / trainer.steps, 1)
-    return share * trainer.seconds("compute") * (1 - 1 / max(side_by_side, 1))
+    share = min(signals.serial_steps / trainer.steps, 1) if side_by_side > 1 else 0
+    # The same fix ends eager execution.
+    together = (trainer.seconds("compute") - eager.overhead(trainer)) / max(side_by_side, 1)
+    return share * (trainer.seconds("compute") - together)

@@ -1,8 +1,8 @@
 """StepTooSmall: a step has too little work to hide what every step costs, whatever it sends."""
 
 from disttrain.diagnosis import scale_down, traffic, units
-from disttrain.diagnosis.job import Job, finding
-from disttrain.diagnosis.rules import callbacks, eager
+from disttrain.diagnosis.job import FRAMEWORK_SECONDS, Job, finding
+from disttrain.diagnosis.rules import eager
 from disttrain.spec.report import Finding
 
 _LARGER = 4
@@ -13,11 +13,13 @@ def find(job: Job) -> Finding | None:
     if not job.trainers or any(map(eager.is_eager, job.trainers)):
         return None
     exchange = job.exchange if traffic.is_light(job) else 0
-    fixed = exchange + min(job.typical(lambda each: each.seconds("host")), callbacks.FRAMEWORK_SECONDS)
+    fixed = exchange + min(job.typical(lambda each: each.seconds("host")), FRAMEWORK_SECONDS)
     loss = fixed / job.step
     if loss < traffic.MATERIAL:
         return None
-    fix, saved = f"Make each device's batch {_LARGER} times larger.", loss * (1 - 1 / _LARGER)
+    fetching = min(job.typical(lambda each: each.seconds("input")), FRAMEWORK_SECONDS)
+    fix = f"Make each device's batch {_LARGER} times larger."
+    saved = (fixed + fetching) / job.step * (1 - 1 / _LARGER)
     if exchange and (alone := scale_down.one_worker(job)):
         fix = f"{alone.advice} To keep them, use larger batches."
         saved = alone.saved

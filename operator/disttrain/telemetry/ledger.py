@@ -91,7 +91,7 @@ class Ledger:
         return {
             name: run.window.recent(run.tally.measured)
             for (name, number), run in self._runs.items()
-            if number == attempt and run.tally.measured
+            if number == attempt and run.tally.measured and run.tally.totals.steps
         }
 
     def tallies(self, include: Callable[[Run], bool] = lambda run: True) -> dict[str, Tally]:

@@ -52,6 +52,26 @@ SUITES = {
         servers=(2, 3),
         healthy_repeats=1,
     ),
+    "held-out": Suite(
+        model="temporal",
+        batch=64,
+        small_batches=(6, 3),
+        input_seconds=(0.09, 0.15),
+        callback_seconds=(0.02, 0.06),
+        checkpoint_megabytes=(70, 200),
+        neighbour_niceness=-2,
+        lone_callback_seconds=0.03,
+        megabits=(500, 200),
+        quotas=(0.75, 0.55),
+        threads=(16, 64),
+        retrace_every=(8, 5),
+        lookups=(40_000, 60_000),
+        missing_batches=(2, 6),
+        hang_at=(12, 20),
+        devices=(2, 4),
+        servers=(2, 4),
+        healthy_repeats=2,
+    ),
 }
 
 

@@ -39,6 +39,17 @@ def convolutional():
     ]
 
 
+def temporal():
+    return (128, 32), [
+        layers.Conv1D(64, 5, activation="relu"),
+        layers.LayerNormalization(),
+        layers.Conv1D(96, 3, activation="relu"),
+        layers.GlobalAveragePooling1D(),
+        layers.Dense(768, activation="relu"),
+        layers.Dense(512, activation="relu"),
+    ]
+
+
 class Lookups(layers.Layer):
     """Adds the mean of many embedding rows, whose gradient has a row for each lookup."""
 

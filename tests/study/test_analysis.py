@@ -27,8 +27,9 @@ def test_the_table_has_margins_and_labels_a_forecast():
             "Use 2 workers with exchange method native.",
             "4 workers measured 2.20x",
         ),
+        ([trial(2, 170, findings=low_rank(1.15))], "Use 2 workers with exchange method native.", "1.70x"),
         ([trial(2, 59)], "Use one worker.", "No larger size"),
-        ([trial(2, 150, margin=0.6)], "Use one worker.", "No larger size"),
+        ([trial(2, 20, margin=0.6)], "Use one worker.", "No larger size"),
         ([trial(2, 60, findings=low_rank(1.5))], "Use one worker.", "No larger size"),
         (
             [trial(2, 110, findings=low_rank(1.7))],
@@ -38,7 +39,7 @@ def test_the_table_has_margins_and_labels_a_forecast():
         (
             [trial(2, 110, findings=low_rank(9))],
             "Use 2 workers with exchange method lowRank.",
-            "Expect 2.00x",
+            "about 2.0x",
         ),
     ],
 )
@@ -53,6 +54,12 @@ def test_the_baseline_is_the_smallest_trial_that_has_a_rate():
     failed = trial(1, None, ending=Ending.FAILED, failure=Failure(reason="Error", message=""))
     result = study(failed, trial(2, 100), trial(4, 160))
     assert [each.efficiency for each in result.trials] == [None, 1, 0.8]
+
+
+def test_noisy_rates_give_neither_advice_nor_a_forecast():
+    result = study(trial(1, 100), trial(2, 90, margin=0.9))
+    assert (result.recommendation, result.forecasts) == (None, [])
+    assert result.notes[0].startswith("Inconclusive")
 
 
 def test_unknown_examples_give_no_figure():

@@ -71,7 +71,7 @@ def test_with_no_measurements_nothing_is_drawn():
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e7])
 def test_marks_lie_in_the_plot_and_the_ideal_starts_at_the_baseline(scale):
-    for plot in charts.scaling_plots(study(trial(1, scale), trial(2, 1.2 * scale, margin=3))):
+    for plot in charts.scaling_plots(study(trial(1, scale), trial(2, 1.2 * scale, margin=0.1))):
         assert plot.ideal[0] == plot.measured[0][:2]
         assert plot.ideal[1][1] < plot.measured[1].y
         for mark in [*plot.measured, *plot.forecast]:

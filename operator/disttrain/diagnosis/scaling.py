@@ -13,6 +13,7 @@ MIN_READINGS = 3
 _LEAST_MARGIN = 0.02
 """Two runs of one size differ by at least this, however even each of them is."""
 _WORST_FIT = 0.15
+"""No forecast rests on a measurement that is less certain than this, or that its curve misses by more."""
 
 
 class Reading(NamedTuple):
@@ -60,7 +61,7 @@ class Prediction(NamedTuple):
 
 
 def forecast(measured: Mapping[int, Rate], size: int, *, synchronous: bool) -> Prediction | None:
-    """The rate at `size`, from the rates at other sizes. None from one size, or if no curve describes them.
+    """The rate at `size`, from the rates at other sizes. None where they are too few, noisy or irregular.
 
     The simplest curve that passes within the margins gives the rate. The range also covers every other curve
     that does, and each measurement being off by its margin.
@@ -69,6 +70,8 @@ def forecast(measured: Mapping[int, Rate], size: int, *, synchronous: bool) -> P
         return None
     costs = {n: n / each.value for n, each in measured.items()}
     margins = {n: max(each.margin or 0, _LEAST_MARGIN) for n, each in measured.items()}
+    if max(margins.values()) > _WORST_FIT:
+        return None
     shapes = _SYNCHRONOUS if synchronous else _ASYNCHRONOUS
     curves = [curve for shape in shapes if (curve := _fit(shape, costs))]
 
@@ -124,7 +127,7 @@ class _Curve(NamedTuple):
 def _nudged(costs: Mapping[int, float], margins: Mapping[int, float]) -> Iterator[dict[int, float]]:
     for n in costs:
         for sign in (-1, 1):
-            yield {**costs, n: costs[n] * (1 + sign * min(margins[n], 0.9))}
+            yield {**costs, n: costs[n] * (1 + sign * margins[n])}
 
 
 def _fit(terms: Sequence[_Term], costs: Mapping[int, float]) -> _Curve | None:

@@ -11,7 +11,7 @@ from disttrain.study import wording
 from disttrain.study.result import Study
 
 _LEAST_TICK_GAP = 22
-_HEADROOM = 1.25
+_HEADROOM = 1.15
 """Above the highest figure. The ideal may leave the plot, so that it does not flatten the rest."""
 
 

@@ -9,7 +9,10 @@ from dataclasses import dataclass
 
 from disttrain.study.result import Recommendation, Study, Trial
 
+_TOO_NOISY = 0.25
 _LEAST_GAIN = 0.05
+_LEAST_ESTIMATED_GAIN = 0.25
+"""A finding's gain may be off by this much."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,12 @@ class _Option:
         return self.exchange == self.trial.exchange
 
 
-def recommend(study: Study, min_efficiency: float) -> Recommendation:
+def recommend(study: Study, min_efficiency: float) -> Recommendation | None:
+    """None if a size that may be efficient enough was measured too roughly to tell."""
+    for trial in study.measured:
+        margin = trial.relative_margin or 0
+        if margin > _TOO_NOISY and (trial.efficiency or 0) * (1 + margin) >= min_efficiency:
+            return None
     best, *others = _options(study)
     for option in others:
         if option.efficiency >= min_efficiency and _is_faster(option, best):
@@ -60,15 +68,16 @@ def _options(study: Study) -> Iterator[_Option]:
 
 
 def _is_faster(option: _Option, other: _Option) -> bool:
-    return option.speed_up > other.speed_up * (1 + max(option.trial.relative_margin or 0, _LEAST_GAIN))
+    least = _LEAST_GAIN if option.measured else _LEAST_ESTIMATED_GAIN
+    return option.speed_up > other.speed_up * (1 + max(option.trial.relative_margin or 0, least))
 
 
 def _reasons(study: Study, best: _Option, min_efficiency: float) -> Iterator[str]:
     spell, baseline = study.axis.spell, study.measured[0]
 
     def figures(option: _Option) -> str:
-        speed = f"{option.speed_up:.2f}x the speed of {spell(baseline.size)}"
-        return f"{speed}, at {option.efficiency:.0%} efficiency"
+        speed = f"{option.speed_up:.2f}x" if option.measured else f"about {option.speed_up:.1f}x"
+        return f"{speed} the speed of {spell(baseline.size)}, at {option.efficiency:.0%} efficiency"
 
     if not best.measured:
         yield (

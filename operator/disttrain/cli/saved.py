@@ -79,13 +79,13 @@ def _reports(chunks: Iterator[str], name: str) -> list[Report]:
 def _from_document(document: object, name: str) -> Report:
     if not isinstance(document, dict) or "format" not in document:
         raise InputError("it is not a report; `disttrain run FILE --report OUT.json` writes one")
-    if document["format"] != 1:
+    if document["format"] not in (1, "1"):
         raise InputError("format: this version reads only reports of format 1; upgrade DistTrain")
     try:
         report = Report.model_validate({"name": name, "strategy": "", "devices": 0} | document)
     except ValidationError as error:
         first = error.errors()[0]
-        raise InputError(f"{dotted(first['loc'])}: {first['msg'].lower()}; save the report again") from None
+        raise InputError(f"{dotted(first['loc'])}: {first['msg']}; save the report again") from None
     report.findings = diagnosis.diagnose(report)
     return report
 

@@ -30,7 +30,8 @@ class LocalBackend:
         self._cores_each = max(cores // _processes(self.variants[-1]), 1)
         self.notes: Sequence[str] = [
             f"The trials run on one machine: each process has {self._cores_each} of its {cores} cores at "
-            "every size, and gradients cross no real network."
+            "every size, and gradients cross no real network.",
+            *self.variants[-1].layout.notes,
         ]
         if crowded := next((each for each in self.variants if _processes(each) > cores), None):
             self.notes = [

@@ -8,7 +8,6 @@ from contextlib import suppress
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from disttrain.spec import crd
 from tests.harness.daemons import Daemons, free_ports
 from tests.harness.launch import DISTTRAIN
 from tests.harness.waiting import wait_until
@@ -90,16 +89,9 @@ class Namespace:
         self.set_state(pod, {"terminated": {"exitCode": code, "message": final}}, **options)
 
 
-def define_jobs(admin):
-    admin.apply(crd.definition())
-    # `kubectl wait` fails outright on a definition that has no conditions yet.
-    established = ("wait", "--for=condition=Established", "crd/disttrainjobs.disttrain.dev")
-    wait_until(lambda: admin.kubectl(*established, check=False).returncode == 0, "the definition")
-
-
 @pytest.fixture(scope="module")
 def operator(control_plane, tmp_path_factory):
-    define_jobs(control_plane)
+    control_plane.install_crd()
     with Daemons(tmp_path_factory.mktemp("operator")) as daemons:
         running = Operator(control_plane, daemons)
         yield running

@@ -17,7 +17,7 @@ from tests.harness.checkout import CHART
 from tests.harness.daemons import Daemons, free_ports
 from tests.harness.jobs import document
 from tests.harness.waiting import wait_until
-from tests.kube.conftest import Namespace, define_jobs
+from tests.kube.conftest import Namespace
 
 SLEEPER = Path(__file__).with_name("scripts") / "sleeper.py"
 # The real operator, but a stall takes it 5 seconds to notice rather than a minute.
@@ -66,7 +66,7 @@ class Fleet:
 @pytest.fixture(scope="module")
 def fleet(control_plane, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fleet")
-    define_jobs(control_plane)
+    control_plane.install_crd()
     space, (port, *records_ports) = Namespace(control_plane), free_ports(1 + len(JOBS))
     # Twice, as under both an annotation and a ServiceMonitor: no figure may double.
     targets = {"static_configs": [{"targets": [f"127.0.0.1:{port}"], "labels": {"by": way}} for way in "ab"]}

@@ -74,7 +74,9 @@ class Meter:
 
     def annotate(self, status: Status, now: datetime) -> None:
         """Adds counts, progress, findings and, to a finished status, the report."""
-        is_open = not status.phase.finished and status.phase is not Phase.SUSPENDED
+        # A job that was suspended before it started will resume in the same attempt.
+        cut_short = status.phase is Phase.SUSPENDED and status.attempt.launched
+        is_open = not status.phase.finished and not cut_short
         self.split_waits()
         status.counts = self.ledger.to_store(status.attempts if is_open else None)
         tallies = self.ledger.tallies()

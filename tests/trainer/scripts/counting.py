@@ -147,6 +147,18 @@ def loop_inside_one_function():
 
 
 @case
+def loop_inside_xla_which_moves_the_counter():
+    step = new_step()
+
+    @tf.function(jit_compile=True)
+    def in_a_loop(x, y):
+        for _ in tf.range(1):
+            step(x, y)
+
+    each_batch(in_a_loop)
+
+
+@case
 def loop_that_runs_out_of_input():
     step, iterator = new_step(), iter(batches())
 
@@ -178,6 +190,31 @@ def loop_with_function_inside_run():
 def loop_with_eager_run():
     step = mirrored_step()
     each_distributed_batch(lambda batch: mirrored.run(step, args=batch))
+
+
+@case
+def loop_with_two_passes_under_one_tape():
+    model, optimizer = new_model(), keras.optimizers.SGD()
+    for x, _ in batches():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(model(x[:2])) + tf.reduce_mean(model(x[2:]))
+        optimizer.apply_gradients(zip(tape.gradient(loss, model.trainable_weights), model.trainable_weights))
+
+
+@case
+def loop_that_updates_on_every_other_call():
+    model, optimizer = new_model(), keras.optimizers.SGD()
+    optimizer.build(model.trainable_weights)
+
+    @tf.function
+    def step(x, update):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(model(x))
+        gradients = tape.gradient(loss, model.trainable_weights)
+        if update:
+            optimizer.apply_gradients(zip(gradients, model.trainable_weights))
+
+    each_batch(lambda x, y: (step(x, False), step(x, True)))
 
 
 @case
@@ -228,7 +265,8 @@ def loop_inside_a_saved_function():
     with tempfile.TemporaryDirectory() as folder:
         tf.saved_model.save(module, folder, signatures=epoch.get_concrete_function())
         loaded = tf.saved_model.load(folder)
-        assert module.weight < loaded.epoch(X) < next(iter(loaded.signatures["serving_default"](X).values()))
+        signature = loaded.signatures["serving_default"]
+        assert module.weight < loaded.epoch(X) < signature(examples=tf.constant(X))["output_0"]
 
 
 @case

@@ -29,7 +29,7 @@ LOOPS = [
     "unknown_in_a_loop_over_a_dataset",
     "input_of_fit_with_xla",
 ]
-TOGETHER = ["compute_in_graph", "host_between_steps", "host_in_a_callback", "compute_with_low_rank"]
+TOGETHER = ["compute_in_graph", "host_between_new_iterators", "host_in_a_callback", "compute_with_low_rank"]
 
 
 def finish(supervisor):
@@ -76,6 +76,7 @@ def test_the_worker_that_waits_for_a_late_one_has_the_delay_as_exchange(supervis
     for name in TOGETHER:
         check(name, late[name], name.split("_")[0], late[name]["slept"])
         check(name, prompt[name], "exchange", late[name]["slept"] - prompt[name]["slept"])
+        assert late[name]["traces"] == 0, name
     # The script turns sharding off, so both read the same batches.
     assert first["signals"]["ranks"][0]["fingerprint"] == second["signals"]["ranks"][0]["fingerprint"]
     assert first["signals"]["gradients"]["bytes"] == 4 * (4 * 64 + 64 + 64 + 1)

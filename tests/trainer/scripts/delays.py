@@ -146,8 +146,10 @@ def compute_with_low_rank(tick):
 
 
 @case
-def host_between_steps(tick):
-    loop(tick, drawing_step(update_of(new_model()), batches()), pause)
+def host_between_new_iterators(tick):
+    update, data = update_of(new_model()), strategy.experimental_distribute_dataset(batches())
+    step = tf.function(lambda batch: strategy.run(update, args=batch))
+    loop(tick, lambda: step(next(iter(data))), pause)
 
 
 @case

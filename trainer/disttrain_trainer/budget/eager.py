@@ -12,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
 from tensorflow.python.distribute.cross_device_ops import CollectiveAllReduce
 from tensorflow.python.distribute.input_lib import DistributedIteratorBase
 from tensorflow.python.eager import context
@@ -27,6 +28,7 @@ from disttrain_trainer.probes import patching, rows
 def watch() -> None:
     for name in ("__init__", "_next_internal", "get_next_as_optional"):
         patching.wrap(OwnedIterator, name, _draw)
+    patching.wrap(OwnedMultiDeviceIterator, "__init__", _draw)
     for name in ("get_next", "get_next_as_optional"):
         patching.wrap(DistributedIteratorBase, name, _draw)
     patching.wrap(tf.GradientTape, "__enter__", _open_tape)

@@ -114,7 +114,8 @@ def watch() -> None:
 
 def _trace(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     outermost = clock.rank < TRACING
-    if not clock.enter(TRACING):
+    # A distributed iterator traces functions of its own whenever it is made. That is a cost of input.
+    if clock.rank == INPUT or not clock.enter(TRACING):
         return create(*args, **kwargs)
     try:
         function = create(*args, **kwargs)

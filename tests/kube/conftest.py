@@ -70,12 +70,12 @@ class Namespace:
 
         return wait_until(status, f"the reason {reason}")
 
-    def set_state(self, pod, state, phase="Running", sidecar=None):
+    def set_state(self, pod, state, phase="Running", sidecar=None, ip="127.0.0.1"):
         states = {"trainer": state} | ({"proxy": sidecar} if sidecar else {})
         containers = [
             {"name": name, "state": each, "image": "", "imageID": ""} for name, each in states.items()
         ]
-        patch = {"status": {"phase": phase, "podIP": "127.0.0.1", "containerStatuses": containers}}
+        patch = {"status": {"phase": phase, "podIP": ip, "containerStatuses": containers}}
         self.kubectl("patch", "pod", pod, "--subresource=status", "--type=merge", "-p", json.dumps(patch))
 
     def finish(self, pod, code=0, steps=40, output="", **options):

@@ -1,16 +1,15 @@
 """A job's status. It, not the pods that survive, is the record of attempts, exits and counts."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from disttrain.spec.model import Model
-from disttrain.spec.report import ExchangeUse, Failure, Phase, Report
+from disttrain.spec.report import ExchangeUse, Failure, Finding, Phase, Report
+from disttrain.spec.signals import Amount, Count, PhaseSeconds, Signals
 
 Scope = Literal["job", "replica", "device"]
-MAX_COUNT = 2**53 - 1
-Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 
 
 class Condition(Model):
@@ -52,6 +51,15 @@ class Progress(Model):
     """The median duration of the leader's latest steps."""
 
 
+class Scaling(Model):
+    efficiency: float | None = None
+    """Examples/s a device, over the baseline's. Absent where the two cannot be compared."""
+    baseline: str | None = None
+    """The group's smallest run, which may have been deleted since."""
+    message: str
+    """The comparison in a sentence, or why there is none."""
+
+
 class Steady(Model):
     steps: Count = 0
     """Steps after warm-up."""
@@ -89,6 +97,26 @@ class LoggedRate(Model):
     """The rate after warm-up, if the log gives it in examples."""
 
 
+class Spent(Model):
+    seconds: PhaseSeconds = {}
+    """By phase, warm-up included."""
+    throttled_seconds: Amount | None = None
+    """How long a CPU limit held the replica back."""
+    sent_bytes: Count | None = None
+    """Bytes sent over the network."""
+    received_bytes: Count | None = None
+    """Bytes received."""
+
+
+class Measured(Model):
+    budget: PhaseSeconds = {}
+    """Seconds in each phase after warm-up. `exchange` includes waiting for peers."""
+    steps: Count = 0
+    """The steps that `budget` covers."""
+    signals: Signals = Signals()
+    """The other measurements."""
+
+
 class Tally(Model):
     attempt: int = 0
     """The last attempt that is included."""
@@ -102,6 +130,10 @@ class Tally(Model):
     """The gradient exchange, where a method was asked for."""
     logged: LoggedRate | None = None
     """What the output said, where no probe counted."""
+    spent: Spent | None = None
+    """Time and bytes, over all attempts."""
+    measured: Measured | None = None
+    """What findings rest on, from the latest attempt that had it. A large job keeps only a few."""
 
 
 class Counts(Model):
@@ -136,6 +168,12 @@ class Status(Model):
     """The latest failure."""
     progress: Progress | None = None
     """Counts and rates, updated at most every 10 seconds."""
+    scaling: Scaling | None = None
+    """How the job compares with the smallest run of its `scalingGroup`."""
+    findings: list[Finding] = []
+    """Why the job is not faster, largest loss first."""
+    announced: list[str] = []
+    """The findings that have had their Event."""
     counts: Counts = Counts()
     """Totals of the replicas that have ended, so that they outlive pods and the operator."""
     report: Report | None = None

@@ -5,15 +5,19 @@ repeated or missed changes nothing. Runs that have ended are stored in the job's
 ledger starts.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from disttrain.spec.report import ExchangeUse
-from disttrain.spec.status import MAX_COUNT, Counts, Tally, Totals
+from disttrain.spec.signals import MAX_AMOUNT
+from disttrain.spec.status import Counts, Measured, Tally, Totals
+from disttrain.telemetry import budgets
 from disttrain.telemetry.output import OutputReader
 from disttrain.telemetry.pace import Pace
 from disttrain.telemetry.records import Snapshot
+from disttrain.telemetry.spending import Spending, spent_in_all
+from disttrain.telemetry.window import Window
 
 MAX_NOTES = 20
 
@@ -26,6 +30,10 @@ class Run:
     pace: Pace = field(default_factory=Pace)
     cursor: int = 0
     step_seconds: float | None = None
+    stepped_at: float | None = None
+    """When its count was last seen to grow, by the reader's clock."""
+    spending: Spending = field(default_factory=Spending)
+    window: Window = field(default_factory=Window)
     answered: bool = False
     """Its supervisor has been heard from."""
     ended: bool = False
@@ -54,6 +62,12 @@ class Ledger:
         run.step_seconds = snapshot.step_seconds or run.step_seconds
         run.pace.add(snapshot.totals.steady, now)
         tally = run.tally
+        if snapshot.totals.steps > tally.totals.steps:
+            run.stepped_at = now
+        run.spending.add(snapshot)
+        tally.spent, tally.measured = run.spending.spent(), run.spending.measured
+        if tally.measured:
+            run.window.add(tally.measured)
         tally.totals, tally.source, tally.exchange = snapshot.totals, snapshot.source, snapshot.exchange
         if snapshot.workers:
             tally.workers = [Totals(steps=steps, examples=examples) for steps, examples in snapshot.workers]
@@ -64,6 +78,22 @@ class Ledger:
     def enter_output(self, replica: str, attempt: int, reader: OutputReader) -> None:
         self.run(replica, attempt).tally.logged = reader.rate()
         self._note(reader.notes)
+
+    def split_waits(self, attempt: int, trainers: Sequence[str]) -> None:
+        """Brings `exchange` and `wait` up to date. Of `trainers`, each waits for the others."""
+        runs = {name: run for (name, _), run in self._runs.items() if run.tally.attempt == attempt}
+        together = {name: each for name in trainers if name in runs and (each := runs[name].tally.measured)}
+        shares = budgets.wait_shares(together)
+        for (name, _), run in self._runs.items():
+            run.spending.split(shares.get(name, 0))
+            run.tally.spent = run.spending.spent()
+
+    def recently_measured(self, attempt: int) -> dict[str, Measured]:
+        return {
+            name: run.window.recent(run.tally.measured)
+            for (name, number), run in self._runs.items()
+            if number == attempt and run.tally.measured and run.tally.totals.steps
+        }
 
     def tallies(self, include: Callable[[Run], bool] = lambda run: True) -> dict[str, Tally]:
         """By replica, over all attempts."""
@@ -77,6 +107,9 @@ class Ledger:
     def to_store(self, open_attempt: int | None) -> Counts:
         """The runs that can grow no more: all but those of `open_attempt` that have not ended."""
         ended = self.tallies(lambda run: run.ended or run.tally.attempt != open_attempt)
+        kept = budgets.telling({name: each.measured for name, each in ended.items() if each.measured})
+        for name in ended.keys() - kept:
+            ended[name] = ended[name].model_copy(update={"measured": None})
         return Counts(replicas=ended, tuning=self.tuning, notes=self.notes)
 
     def _note(self, notes: list[str]) -> None:
@@ -95,6 +128,8 @@ def _followed_by(earlier: Tally, later: Tally) -> Tally:
         workers=[added(*pair) for pair in pairs] or None,
         exchange=_exchange(earlier.exchange, later.exchange),
         logged=later.logged or earlier.logged,
+        spent=spent_in_all(earlier.spent, later.spent),
+        measured=later.measured if later.totals.steps or not earlier.measured else earlier.measured,
     )
 
 
@@ -113,7 +148,7 @@ def added(earlier: Totals, later: Totals) -> Totals:
 
 
 def _sum(a: int, b: int) -> int:
-    return min(a + b, MAX_COUNT)
+    return min(a + b, MAX_AMOUNT)
 
 
 def _exchange(earlier: ExchangeUse | None, later: ExchangeUse | None) -> ExchangeUse | None:

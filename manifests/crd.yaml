@@ -553,7 +553,10 @@ spec:
                     description: Delete the job, with its pods and its report, this long after it finished.
                   cleanPodPolicy:
                     default: Running
-                    description: Which pods to delete at the end. `Running` keeps finished pods, and so their logs.
+                    description: 'Which pods to delete at the end. `Running` keeps finished pods, and so their logs.
+
+
+                      `None` deletes no pod, but still stops the trainers of a job that has failed.'
                     enum:
                     - Running
                     - All

@@ -79,7 +79,10 @@ def test_the_leader_decides_and_the_others_get_a_bounded_time():
     assert world.look(60).wake_after == 240
     assert world.status.condition("Running").message == "Training has ended; waiting for evaluator-0."
     assert world.look(240).status.phase == "Succeeded"
-    assert "Time ran out for worker-0, evaluator-0" in world.status.condition("Succeeded").message
+    assert world.status.condition("Succeeded").message == (
+        "Training has finished. Still running, and no longer needed: worker-0. "
+        "runPolicy.evaluatorGraceSeconds (300) ran out for evaluator-0."
+    )
     assert set(world.replicas) == {"chief-0"}
 
 
@@ -167,6 +170,15 @@ def test_an_image_that_cannot_start_the_supervisor_goes_without_at_no_cost():
     assert (status.phase, status.supervised, status.attempts, status.failures) == ("Running", False, 2, 0)
 
 
+@pytest.mark.parametrize(("strategy", "ps"), [("Horovod", 0), ("Tensor2Tensor", 1), ("ParameterServer", 1)])
+def test_a_strategy_that_needs_the_supervisor_fails_without_it(strategy, ps):
+    world = World(strategy=strategy, roles={"worker": 2, "ps": ps}, runPolicy={"backoffLimit": 3})
+    world.end("worker-1", 127, reason=CANNOT_SUPERVISE)
+    status = world.look().status
+    assert (status.phase, status.attempts, status.failure.replica) == ("Failed", 1, "worker-1")
+    assert "Python 3.7 or later" in status.failure.message
+
+
 def test_suspending_stops_the_clock_and_resuming_costs_no_retry():
     world = World(runPolicy={"activeDeadlineSeconds": 100})
     world.job.spec.suspend = True
@@ -211,6 +223,15 @@ def test_clean_up(policy, left):
     assert world.look().status.phase == "Succeeded"
     assert set(world.replicas) == left
     assert any(isinstance(each, Halt) for each in world.actions) is (policy == "Running")
+
+
+def test_a_failed_job_stops_training_even_if_its_pods_are_kept():
+    policy = {"cleanPodPolicy": "None", "activeDeadlineSeconds": 10}
+    world = World(strategy="TFJob", roles={"worker": 2, "ps": 1}, runPolicy=policy)
+    review = world.look(10)
+    assert review.status.phase == "Failed"
+    assert review.actions == [Halt(world.replicas[name]) for name in ("worker-0", "worker-1")]
+    assert len(world.replicas) == 3
 
 
 def test_a_finished_job_never_changes_and_goes_after_its_ttl():

@@ -154,8 +154,10 @@ def test_a_tfjob_names_what_it_loses(convert):
     policy = {"schedulingPolicy": {"queue": "a"}, "managedBy": "b"}
     document = tfjob(roles, enableDynamicWorker=True, runPolicy=policy, future=1)
     document["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "a"}
+    document["metadata"] |= {"ownerReferences": [{"kind": "Workflow"}], "finalizers": ["example.com/keep"]}
     _, notes = convert(document)
     lost = "spec.restartPolicy TF_CONFIG Worker.weight tfjob-port Evaluator enableDynamicWorker Kueue"
+    lost += " ownerReferences finalizers"
     for name in [*lost.split(), "spec.future", "runPolicy.schedulingPolicy", "runPolicy.managedBy"]:
         assert name in notes
 
@@ -179,9 +181,24 @@ def test_t2t_without_a_master_is_told_of_the_hang_and_cured(convert):
 
 
 @pytest.mark.parametrize(
-    "roles", [{"Master": t2t() | {"replicas": 1}, "PS": t2t()}, {"Worker": t2t() | {"replicas": 1}}]
+    "command", ["python -u -m tensor2tensor.bin.t2t_trainer", "env A=1 python3 /t2t/bin/t2t_trainer.py"]
 )
-def test_t2t_that_has_a_chief_is_left_alone(convert, roles):
+def test_t2t_is_known_by_its_other_names(convert, command):
+    each = replica(2, command=command.split(), args=["--schedule=train"])
+    spec, _ = convert(tfjob({"PS": each, "Worker": each}))
+    assert (spec["strategy"], spec["command"], spec.get("args")) == ("Tensor2Tensor", command.split(), None)
+
+
+@pytest.mark.parametrize(
+    "roles",
+    [
+        {"Master": t2t() | {"replicas": 1}, "PS": t2t()},
+        {"Chief": t2t() | {"replicas": 1}, "PS": t2t()},
+        {"Worker": t2t() | {"replicas": 1}},
+        {"Worker": replica(2, command=["python", "not_t2t_trainer.py", "--out", "/runs/t2t-trainer"])},
+    ],
+)
+def test_what_is_not_t2t_without_a_chief_is_left_alone(convert, roles):
     spec, notes = convert(tfjob(roles))
     assert spec["strategy"] == "TFJob"
     assert "hang" not in notes
@@ -199,6 +216,7 @@ FULL_MPIJOB = mpijob(
         2,
         command=["/usr/sbin/sshd"],
         args=["-De"],
+        workingDir="/home",
         env=variables(RATE="9", MODE="work"),
         readinessProbe={"tcpSocket": {"port": 22}},
         resources={"limits": {"nvidia.com/gpu": 4}},
@@ -220,7 +238,7 @@ def test_workers_run_what_mpirun_started(convert):
         "runPolicy": {"cleanPodPolicy": "None", "backoffLimit": 6},
     }
     lost = "-bind-to -mca command args readinessProbe serviceAccountName MODE OMPI_MCA_btl sshAuthMountPath"
-    for name in lost.split():
+    for name in [*lost.split(), "workingDir of spec.mpiReplicaSpecs.Worker"]:
         assert name in notes
 
 
@@ -244,6 +262,7 @@ def test_horovodrun_settings_become_variables(convert):
         ("-np 4", {"slotsPerWorker": 4}, 1, 4),
         ("-np 1", {"slotsPerWorker": 4}, 1, 1),
         ("-np 6", {"slotsPerWorker": 4}, 2, 3),
+        ("-np $(NP)", {"launcher": {"env": variables(NP="6")}}, 2, 3),
         ("-npernode 2", {"slotsPerWorker": 4}, 2, 2),
         ("--map-by ppr:2:node", {"slotsPerWorker": 4}, 2, 2),
         ("-np 3", {"runLauncherAsWorker": True}, 3, 1),
@@ -256,6 +275,14 @@ def test_the_number_of_ranks_is_kept(imported, flags, spec, replicas, processes)
     assert [each.processes for each in layout.replicas] == [processes] * replicas
 
 
+@pytest.mark.parametrize(("before", "ranks"), [("", 6), ("NP=4; ", 2)])
+def test_a_number_of_ranks_that_cannot_be_known_is_named(imported, before, ranks):
+    command = ["sh", "-c", before + "mpirun -np ${NP} python t.py"]
+    loaded = imported(mpijob(command, launcher={"env": variables(NP="6")}))
+    assert lay_out(loaded.job).devices == ranks
+    assert any("-np ${NP} is left out" in note for note in loaded.notes) is bool(before)
+
+
 def test_a_shell_that_only_launches_is_dropped(convert):
     spec, _ = convert(mpijob(["sh", "-c", "exec mpirun -np 2 \\\n  -x A='b c' python t.py 'one word'\n"]))
     assert (spec["command"], spec["env"]) == (["python", "t.py", "one word"], variables(A="b c"))
@@ -264,7 +291,7 @@ def test_a_shell_that_only_launches_is_dropped(convert):
 def test_a_shell_script_keeps_its_meaning(convert):
     script = """\
 # mpirun comes later
-B=1 && cd / && mpirun -np 2 -x A=$B:2 sh -c 'echo "$A $0 $(pwd)"' "$B;" | cat
+B=1 && cd / && mpirun -np 2 -x A=$B:2 sh -c 'echo "$A $0 $(pwd)" # hvd' "$B;" | cat
 """
     spec, notes = convert(mpijob(["bash", "-ec", script]))
     assert subprocess.run(spec["command"], capture_output=True, text=True, check=True).stdout == "1:2 1; /\n"
@@ -289,6 +316,7 @@ B=1 && cd / && mpirun -np 2 -x A=$B:2 sh -c 'echo "$A $0 $(pwd)"' "$B;" | cat
         (tfjob({}) | {"apiVersion": "kubeflow.org/v1alpha1"}, "use kubeflow.org/v1"),
         (tfjob({}) | {"kind": "TfJob"}, "did you mean TFJob"),
         (mpijob("mpirun -n 2 /home/me/pi"), "pi looks like an MPI program that is not Horovod"),
+        (mpijob("mpirun bash -c ./pi"), "pi looks like an MPI program that is not Horovod"),
         (mpijob("mpirun python -m mpi4py t.py"), "not Horovod"),
         (mpijob("./launch.sh"), "no mpirun or horovodrun is visible"),
         (mpijob("mpirun --novel 3 python t.py"), "--novel is not a known launcher flag"),

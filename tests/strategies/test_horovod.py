@@ -32,6 +32,7 @@ def test_two_pods_of_two_ranks_train_to_equal_weights_and_count_each_step_once(t
     styles = ranks[0]["styles"]
     assert all(each["styles"] == styles for each in ranks)
     assert styles["fit"]["wire"] == ["float32"]
+    assert styles["accumulating fit"]["steps"] == styles["fit"]["steps"] == 12
     steps = sum(each["steps"] for each in styles.values())
     assert (result.report["steps"], result.report["examples"]) == (steps, steps * BATCH * 4)
     replicas = [(each["exitCode"], each["steps"], each["examples"]) for each in result.report["replicas"]]
@@ -49,6 +50,7 @@ def test_fp16_reaches_every_style_but_not_a_scripts_own_compression(tmp_path):
         "eager tape": ["float16"],
         "compiled tape": ["float16"],
         "fit": ["float16"],
+        "accumulating fit": ["float16"],
         "session": ["float16"],
     }
     assert result.report["exchange"]["method"] == "fp16"

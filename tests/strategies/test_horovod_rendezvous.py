@@ -66,14 +66,18 @@ def state(port):
         return None
 
 
-def test_a_value_is_there_from_its_put_to_its_delete(port):
+def test_a_scope_is_kept_until_all_of_its_ranks_are_done(port):
     value = bytes(range(256))
     assert request(port, "GET", "/global/0") == (404, b"")
-    assert request(port, "PUT", "/global/0", value) == (200, b"")
-    assert request(port, "GET", "/global/0") == (200, value)
+    for path in ("/global/0", "/global/1", "/global/rank_0", "/cross/0"):
+        assert request(port, "PUT", path, value) == (200, b"")
     assert request(port, "GET", "/local/0") == (404, b"")
-    assert request(port, "DELETE", "/global/0") == (200, b"")
-    assert request(port, "GET", "/global/0") == (404, b"")
+    for _ in ("once", "retried"):
+        assert request(port, "DELETE", "/global/0") == (200, b"")
+    assert request(port, "GET", "/global/0") == (200, value)
+    assert request(port, "DELETE", "/global/1") == (200, b"")
+    after = [request(port, "GET", path)[0] for path in ("/global/0", "/global/rank_0", "/cross/0")]
+    assert after == [404, 404, 200]
 
 
 @pytest.mark.parametrize(

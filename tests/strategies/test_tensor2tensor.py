@@ -51,6 +51,8 @@ def test_the_shape_that_hangs_under_tf_operator_trains_one_shared_model(job, tmp
 def test_synchronous_training_computes_on_the_ps(job, tmp_path):
     job["spec"]["tensor2tensor"] = {"sync": True}
     job["spec"]["roles"]["worker"]["replicas"] = 1
+    # Started this way, the trainer's module is never imported.
+    job["spec"]["command"] = ["python", "-m", "tensor2tensor.bin.t2t_trainer"]
 
     result = launch(job, tmp_path, path=stack_bin("t2t"))
 

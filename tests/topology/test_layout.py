@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import HealthCheck, assume, given, seed, settings
@@ -33,6 +34,11 @@ def short(strategy, roles, **spec):
             "ParameterServer",
             {"worker": 2, "ps": 1, "evaluator": 1},
             {"chief": ["worker-0"], "ps": ["ps-0"], "worker": ["worker-1"]},
+        ),
+        (
+            "ParameterServer",
+            {"master": 1, "worker": 1, "ps": 1},
+            {"chief": ["master-0"], "ps": ["ps-0"], "worker": ["worker-0"]},
         ),
         ("Estimator", {"worker": 1, "evaluator": 1}, {"chief": ["worker-0"]}),
         (
@@ -86,7 +92,7 @@ def test_under_parameter_server_only_the_chief_runs_the_script():
     assert "worker-0 is the chief" in layout.notes[0]
 
 
-@pytest.mark.parametrize(("worker", "ranks"), [({}, 1), ({"gpus": 4}, 4), ({"gpus": 4, "processes": 2}, 2)])
+@pytest.mark.parametrize(("worker", "ranks"), [({}, 1), ({"gpus": 4}, 4), ({"gpus": 4, "processes": 1}, 1)])
 def test_horovod_has_a_rank_a_gpu(worker, ranks):
     layout = short("Horovod", {"worker": {"replicas": 2} | worker})
     assert layout.replicas[1].plan == {
@@ -118,12 +124,90 @@ def test_tensor2tensor_counts_workers_from_the_chief():
         ("Tensor2Tensor", {"args": ["--sync"]}, "--sync=true contradicts --sync=false"),
         ("Tensor2Tensor", {"command": ["sh", "-c", "t2t-trainer"]}, "would drop them"),
         ("Horovod", {"command": ["horovodrun", "-np", "2"]}, "remove horovodrun"),
+        (
+            "Tensor2Tensor",
+            {"command": ["sh", "-c", 't2t-trainer --worker_id 3 "$@"', "sh"]},
+            "--worker_id=3 contradicts --worker_id=0",
+        ),
+        ("Horovod", {"command": ["sh", "-c"], "args": ["cd /a && A=1 horovodrun t.py"]}, "remove horovodrun"),
+        ("Horovod", {"command": ["env", "A=1", "/usr/bin/mpirun", "python", "t.py"]}, "remove mpirun"),
+        ("Horovod", {"command": ["bash", "-eo", "pipefail", "-c", "exec mpiexec t | tee"]}, "remove mpiexec"),
         ("Horovod", {"command": None}, "each pod would train alone"),
     ],
 )
 def test_refusals(strategy, spec, said):
     with pytest.raises(InputError, match=said):
         short(strategy, {"worker": 2, "ps": int(strategy != "Horovod")}, **spec)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["python", "train.py", "--was", "mpirun"],
+        ["sh", "-c", "horovodrun --check-build; echo no mpirun; python train.py # horovodrun"],
+        ["bash", "train.sh", "-c", "mpirun"],
+    ],
+)
+def test_a_launcher_that_is_only_mentioned_is_no_obstacle(command):
+    assert short("Horovod", {"worker": 2}, command=command).leader.command == command
+
+
+def test_a_gpu_flag_that_suits_the_manifest_is_overridden_where_there_is_no_gpu():
+    made = job(strategy="Tensor2Tensor", roles={"worker": {"gpus": 1}}, args=["--worker_gpu=1"])
+    assert lay_out(made).leader.args == ["--worker_gpu=1"]
+    assert lay_out(made, use_gpus=False).leader.args == ["--worker_gpu=1", "--worker_gpu=0"]
+
+
+T2T = {"command": ["python", "-m", "tensor2tensor.bin.t2t_trainer"]}
+
+
+@pytest.mark.parametrize(
+    ("strategy", "roles", "spec", "said"),
+    [
+        ("TFJob", {"worker": 2, "ps": 2}, T2T, "would hang.*strategy: Tensor2Tensor"),
+        ("TFJob", {"chief": 1, "ps": 2}, T2T, "gets none of the flags"),
+        (
+            "Tensor2Tensor",
+            {"worker": {"gpus": 2}, "ps": 1},
+            {"tensor2tensor": {"sync": True}},
+            "GPUs of worker-0 are idle.*Move the gpus to ps",
+        ),
+        ("Horovod", {"worker": {"gpus": 4, "processes": 1}}, {}, "3 of each worker's 4 are idle"),
+        ("ParameterServer", {"chief": 1, "worker": {"args": ["-v"]}, "ps": 1}, {}, "worker.*role's args"),
+        ("ParameterServer", {"worker": {"replicas": 2, "command": ["serve"]}, "ps": 1}, {}, "not with spec"),
+        ("Mirrored", {"worker": 1}, {"template": {"spec": {"hostname": "a"}}}, "hostname is not used"),
+        ("Mirrored", {"worker": {"template": {"spec": {"subdomain": "a"}}}}, {}, "subdomain is not used"),
+        ("Tensor2Tensor", {"worker": 2, "ps": 2}, {}, "No shared volume is mounted for ps, worker"),
+        ("MultiWorkerMirrored", {"master": 1, "worker": 1}, {}, "master-0 is the chief"),
+        ("Estimator", {"worker": 2, "ps": 1}, {}, "worker-0 is the chief"),
+    ],
+)
+def test_notes(strategy, roles, spec, said):
+    assert sum(bool(re.search(said, note)) for note in short(strategy, roles, **spec).notes) == 1
+
+
+@pytest.mark.parametrize(
+    ("strategy", "roles", "cure"),
+    [
+        ("MultiWorkerMirrored", {"worker": 2, "ps": 1}, "remove ps"),
+        ("MultiWorkerMirrored", {"chief": 2}, "make the others workers"),
+        ("ParameterServer", {"chief": 1, "worker": 1}, "on a ps; add one"),
+        ("ParameterServer", {"chief": 1, "ps": 1}, "add a worker"),
+        ("Estimator", {"chief": 1, "worker": 1}, "add a ps"),
+        ("Estimator", {"chief": 1, "master": 1, "ps": 1}, "make the others workers"),
+        ("Estimator", {"chief": 1, "evaluator": 2}, "set replicas to 1"),
+        ("Tensor2Tensor", {"master": 2, "ps": 2}, "make the others workers"),
+        ("Tensor2Tensor", {"worker": 2}, "add a ps"),
+    ],
+)
+def test_a_shape_that_would_hang_or_crash_is_refused_with_the_cure(strategy, roles, cure):
+    with pytest.raises(InputError, match=cure):
+        short(strategy, roles)
+
+
+def test_synchronous_tensor2tensor_has_one_trainer():
+    with pytest.raises(InputError, match="keep one worker"):
+        short("Tensor2Tensor", {"worker": 2, "ps": 1}, tensor2tensor={"sync": True})
 
 
 @pytest.mark.parametrize(("source", "warned"), [({"emptyDir": {}}, True), ({"nfs": {"path": "/"}}, False)])

@@ -19,7 +19,8 @@ VOLUME = "disttrain-trainer"
 FOLDER = "/opt/disttrain"
 _ZIP = "trainer.zip"
 _SHELL = "/bin/sh"
-_NO_PYTHON = "disttrain: no Python to build TF_CONFIG"
+_NO_PYTHON = "disttrain: no Python 3.7 or later to run the supervisor"
+"""The termination message of the wrapper below, and of the trainer package under an older Python."""
 
 _FIND_PYTHON = (
     "for p in python3 python; do "
@@ -55,7 +56,7 @@ def could_not_start(container: Json, terminated: Json) -> bool:
     wrapped = any(word.startswith(_FIND_PYTHON) for word in container.get("command", []))
     message = terminated.get("message", "")
     no_shell = terminated.get("reason") in ("StartError", "ContainerCannotRun") and _SHELL in message
-    return wrapped and (no_shell or message.startswith(_NO_PYTHON))
+    return (wrapped and no_shell) or bool(message.startswith(_NO_PYTHON))
 
 
 @cache

@@ -115,10 +115,13 @@ def _set_command(job: DistTrainJob, layout: Layout, replica: Replica, spec: Json
     if supervised:
         final_file = main.get("terminationMessagePath", "/dev/termination-log")
         place: Json = {"listen": f":{records_port(job)}", "finalFile": final_file} | _ending(spec)
+        needed = by_pattern or bool(layout.unsupervised_harm)
+        if needed:
+            place["required"] = True
         if by_pattern:
             place["tfConfig"] = plan.tf_config_pattern(layout, replica, cluster_addresses(job))
         env |= plan.supervisor_plan(job.spec, replica, place)
-        command = injection.wrap(command, needed=by_pattern, final_file=final_file)
+        command = injection.wrap(command, needed=needed, final_file=final_file)
         volume = {"name": injection.VOLUME, "configMap": {"name": injection.config_map_name(job)}}
         _mount(spec, main, volume, {"mountPath": injection.FOLDER, "readOnly": True})
     for key, words in (("command", command), ("args", replica.args)):

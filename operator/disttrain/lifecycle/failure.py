@@ -18,9 +18,9 @@ _SIGNALS = {128 + each: each.name for each in signal.Signals}
 
 def judge(review: Review) -> bool:
     status = review.status
-    if status.supervised and any(each.reason == CANNOT_SUPERVISE for each in review.current.values()):
-        status.supervised = False
-        attempts.begin_next(review, CANNOT_SUPERVISE, "The image cannot start the supervisor; going without.")
+    bare = [name for name, each in review.current.items() if each.reason == CANNOT_SUPERVISE]
+    if bare and status.supervised:
+        _go_without_supervisor(review, min(bare))
         return True
 
     if status.attempt.failure_time is None:
@@ -36,6 +36,18 @@ def judge(review: Review) -> bool:
     ):
         _retry_or_fail(review, status.failure)
     return True
+
+
+def _go_without_supervisor(review: Review, replica: str) -> None:
+    if harm := review.layout.unsupervised_harm:
+        message = (
+            f"The image of {replica} cannot start the supervisor, and without it {harm}. Give the image "
+            "/bin/sh and Python 3.7 or later on PATH, or start spec.command with the path of such a Python."
+        )
+        review.fail(Failure(reason=CANNOT_SUPERVISE, message=message, replica=replica))
+    else:
+        review.status.supervised = False
+        attempts.begin_next(review, CANNOT_SUPERVISE, "The image cannot start the supervisor; going without.")
 
 
 def _retry_or_fail(review: Review, failure: Failure) -> None:

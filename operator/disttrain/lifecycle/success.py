@@ -28,8 +28,12 @@ def judge(review: Review) -> bool:
         return True
 
     message = "Training has finished."
-    if busy:
-        message += f" Time ran out for {_some([each.name for each in busy])}."
+    if trainers := [each.name for each in busy if each.duty is Duty.TRAIN]:
+        message += f" Still running, and no longer needed: {_some(trainers)}."
+    if evaluators := [each.name for each in busy if each.duty is Duty.EVALUATE]:
+        message += (
+            f" runPolicy.evaluatorGraceSeconds ({grace[Duty.EVALUATE]}) ran out for {_some(evaluators)}."
+        )
     if failed := [each.name for each in awaited if attempt.exits.get(each.name)]:
         message += f" After that, {_some(failed)} failed."
     review.enter(Phase.SUCCEEDED, "Succeeded", message)

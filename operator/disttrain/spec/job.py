@@ -118,7 +118,10 @@ class RunPolicy(InputModel):
     ttl_seconds_after_finished: Seconds | None = None
     """Delete the job, with its pods and its report, this long after it finished."""
     clean_pod_policy: Literal["Running", "All", "None"] = "Running"
-    """Which pods to delete at the end. `Running` keeps finished pods, and so their logs."""
+    """Which pods to delete at the end. `Running` keeps finished pods, and so their logs.
+
+    `None` deletes no pod, but still stops the trainers of a job that has failed.
+    """
     success_policy: Literal["Default", "AllWorkers"] = "Default"
     """`AllWorkers` needs every trainer to exit with 0, also under a strategy where the leader decides."""
 

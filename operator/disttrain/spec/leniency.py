@@ -79,6 +79,11 @@ def _metadata(metadata: Json, notes: list[str]) -> Json:
     if "name" not in kept and isinstance(prefix := metadata.get("generateName"), str):
         kept["name"] = prefix.rstrip("-")
         notes.append("metadata.generateName is used as the name, with no random suffix.")
+    notes += [
+        f"metadata.{key} is left out; to keep it, add it to what `disttrain convert` prints, for kubectl."
+        for key in ("ownerReferences", "finalizers")
+        if metadata.get(key)
+    ]
     if isinstance(annotations := kept.get("annotations"), dict):
         own = {key: value for key, value in annotations.items() if key not in _SERVERS_ANNOTATIONS}
         kept["annotations"] = own or None

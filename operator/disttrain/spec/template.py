@@ -32,6 +32,7 @@ class PodTemplate:
     gpus: int
     own_command: bool
     """The role gave the command, rather than inheriting the job's."""
+    own_args: bool
 
     @property
     def main(self) -> Json:
@@ -77,7 +78,8 @@ def resolve(spec: JobSpec, role_name: str, role: Role) -> PodTemplate:
 
     if any(each.get("name") == "TF_CONFIG" for each in main.get("env", [])):
         raise InputError(f"env of {role_name}: {OWN_TF_CONFIG}")
-    return PodTemplate(document, _gpus(role, main, where), any(each.get("command") for each in role_layers))
+    own_command, own_args = (any(each.get(key) for each in role_layers) for key in ("command", "args"))
+    return PodTemplate(document, _gpus(role, main, where), own_command, own_args)
 
 
 def _containers(template: Json) -> list[Json]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from disttrain.spec.job import DistTrainJob, JobSpec, Strategy
 from disttrain.spec.names import host_name, replica_name
-from disttrain.spec.template import resolve
+from disttrain.spec.template import PodTemplate, resolve
 from disttrain.topology import estimator, horovod, mirrored, parameter_server, tensor2tensor, tfjob
 from disttrain.topology.layout import Addresses, Duty, Layout, Replica, Task
 
@@ -22,16 +22,20 @@ _STRATEGIES: dict[Strategy, Callable[[JobSpec, Sequence[Replica]], Layout]] = {
     Strategy.TFJOB: tfjob.lay_out,
 }
 _DUTIES = {"ps": Duty.SERVE, "evaluator": Duty.EVALUATE}
+_SET_BY_DISTTRAIN = {
+    "hostname": "replicas find each other as JOB-ROLE-INDEX",
+    "subdomain": "replicas find each other under the job's own Service",
+    "restartPolicy": "the job restarts as a whole, as runPolicy.backoffLimit allows",
+}
 
 
 def lay_out(job: DistTrainJob, addresses: Addresses | None = None, *, use_gpus: bool = True) -> Layout:
     """Raises InputError for what the shape rules cannot see, such as flags and templates."""
     address_of = addresses or cluster_addresses(job)
-    replicas = []
+    replicas, notes = [], []
     for name, role in job.spec.roles.present().items():
         template = resolve(job.spec, name, role)
-        if not use_gpus:
-            template = replace(template, gpus=0)
+        notes += _overridden(template)
         duty = _DUTIES.get(name, Duty.TRAIN)
         replicas += [
             Replica(
@@ -44,12 +48,23 @@ def lay_out(job: DistTrainJob, addresses: Addresses | None = None, *, use_gpus: 
                 command=template.command,
                 args=template.args,
                 computes=duty is Duty.TRAIN,
+                gpus=template.gpus if use_gpus else 0,
             )
             for index in range(role.replicas)
         ]
-    return _STRATEGIES[job.spec.strategy](job.spec, replicas)
+    layout = _STRATEGIES[job.spec.strategy](job.spec, replicas)
+    return replace(layout, notes=[*layout.notes, *dict.fromkeys(notes)])
 
 
 def cluster_addresses(job: DistTrainJob) -> Addresses:
     """Names under the job's headless Service. The pod's search path adds the cluster's domain."""
     return lambda replica: f"{host_name(job.name, replica)}.{job.name}.{job.namespace}.svc:{job.spec.port}"
+
+
+def _overridden(template: PodTemplate) -> list[str]:
+    pod = template.document["spec"]
+    return [
+        f"The template's {field} is not used: {reason}."
+        for field, reason in _SET_BY_DISTTRAIN.items()
+        if pod.get(field) and (field, pod[field]) != ("restartPolicy", "Never")
+    ]

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 from disttrain.errors import InputError
+from disttrain.spec.commands import LAUNCHERS, calls_of, name_of
 from disttrain.spec.job import JobSpec
-from disttrain.spec.template import resolve
 from disttrain.topology.layout import Layout, Replica
 
-_LAUNCHERS = ("horovodrun", "mpirun", "mpiexec")
+_LAUNCHERS = (*LAUNCHERS, "horovod.runner.launch")
+_QUERIES = {"--check-build", "-cb", "--version"}
 
 
 def lay_out(spec: JobSpec, replicas: Sequence[Replica]) -> Layout:
@@ -19,19 +19,24 @@ def lay_out(spec: JobSpec, replicas: Sequence[Replica]) -> Layout:
             "spec.command: the supervisor starts Horovod's ranks and needs their command, or each pod would "
             "train alone; set it, such as [python, train.py]"
         )
-    if (launcher := PurePosixPath(first.command[0]).name) in _LAUNCHERS:
-        raise InputError(
-            f"spec.command: DistTrain starts the ranks itself; remove {launcher} and its flags, and keep the "
-            "training command that follows them"
-        )
+    for launcher, *flags in calls_of(_LAUNCHERS, [*first.command, *first.args]):
+        if not _QUERIES.intersection(flags[:1]):
+            raise InputError(
+                f"spec.command: DistTrain starts the ranks itself; remove {name_of(launcher)} and its flags, "
+                "and keep the training command that follows them"
+            )
     # From the manifest, so that a machine with no GPU runs as many ranks as the cluster would.
-    role = spec.roles.present()["worker"]
-    processes = role.processes or resolve(spec, "worker", role).gpus or 1
-    ranks = {"rendezvous": first.address, "pods": len(replicas), "processes": processes}
+    gpus = first.template.gpus
+    ranks = spec.roles.present()["worker"].processes or gpus or 1
+    notes = []
+    if ranks < gpus:
+        notes.append(
+            f"A rank trains on one GPU, so {gpus - ranks} of each worker's {gpus} are idle; raise processes."
+        )
+    place = {"rendezvous": first.address, "pods": len(replicas), "processes": ranks}
     return Layout(
-        [
-            replace(each, processes=processes, plan={"horovod": ranks | {"pod": each.index}})
-            for each in replicas
-        ],
+        [replace(each, ranks=ranks, plan={"horovod": place | {"pod": each.index}}) for each in replicas],
         synchronous=True,
+        unsupervised_harm="each pod would train alone, as one rank" if len(replicas) * ranks > 1 else None,
+        notes=notes,
     )

@@ -42,7 +42,10 @@ class Replica:
     args: list[str]
     computes: bool
     """Its devices take examples."""
-    processes: int = 1
+    gpus: int
+    """Those that it gets. On a machine with none, that is fewer than the template asks for."""
+    ranks: int | None = None
+    """Under Horovod, the copies of the command. Each trains on one device."""
     env: dict[str, str] = field(default_factory=dict)
     """What the strategy needs besides TF_CONFIG. The user's own values win."""
     plan: Json = field(default_factory=dict)
@@ -53,12 +56,12 @@ class Replica:
         return replica_name(self.role, self.index)
 
     @property
-    def gpus(self) -> int:
-        return self.template.gpus
+    def processes(self) -> int:
+        return self.ranks or 1
 
     @property
     def devices(self) -> int:
-        return self.processes if self.processes > 1 else self.gpus or 1
+        return self.ranks or self.gpus or 1
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Layout:
     """TF_CONFIG's `environment`."""
     grace_after_leader: int | None = None
     """If set, the job has succeeded when the leader has, and the other trainers get these seconds to end."""
+    unsupervised_harm: str | None = None
+    """If the job cannot train without the supervisor, what would happen instead."""
     notes: Sequence[str] = ()
     """Corrections and warnings for the user."""
 

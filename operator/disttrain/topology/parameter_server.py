@@ -15,11 +15,21 @@ def lay_out(spec: JobSpec, replicas: Sequence[Replica]) -> Layout:
     (chief, *others), notes = led_by("chief", replicas)
     if chief.role == "worker":
         notes.append(f"{chief.name} only coordinates; add a chief to have every worker compute.")
+        if chief.template.own_command and spec.command:
+            notes.append(
+                f"{chief.name} coordinates with the worker role's own command, not with spec.command."
+            )
+    plain = [each for each in others if each.duty is not Duty.EVALUATE and not each.template.own_command]
+    notes += [
+        f"A {role} that only serves does not use the role's args; remove them, or give {role} a command."
+        for role in dict.fromkeys(each.role for each in plain if each.template.own_args)
+    ]
     return Layout(
         [replace(chief, computes=False, env=_ENV), *(_beside(chief, each) for each in others)],
         synchronous=False,
         # The chief waits for every task in the cluster to serve, which an evaluator never does.
         cluster_types=("chief", "worker", "ps"),
+        unsupervised_harm="the workers and ps would have no server to run" if plain else None,
         notes=notes,
     )
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from disttrain.spec.commands import T2T_TRAINER, calls_of
 from disttrain.spec.job import ROLE_NAMES, JobSpec
+from disttrain.spec.kubeflow.tensor2tensor import HANG
 from disttrain.topology.layout import Layout, Replica
 
 GRACE_SECONDS = 10
@@ -17,4 +19,17 @@ def lay_out(spec: JobSpec, replicas: Sequence[Replica]) -> Layout:
         cluster_types=ROLE_NAMES if len(replicas) > 1 else (),
         environment="cloud",
         grace_after_leader=GRACE_SECONDS,
+        notes=_tensor2tensor_warning(replicas),
     )
+
+
+def _tensor2tensor_warning(replicas: Sequence[Replica]) -> list[str]:
+    firsts = (each for each in replicas if each.index == 0)
+    if len(replicas) == 1 or not any(calls_of(T2T_TRAINER, [*each.command, *each.args]) for each in firsts):
+        return []
+    if replicas[0].role not in ("chief", "master"):
+        return [f"{HANG}. Set strategy: Tensor2Tensor, which appoints a chief and adds the flags."]
+    return [
+        "Under strategy TFJob, t2t-trainer gets none of the flags that describe the cluster, such as "
+        "--master and --worker_id. Strategy Tensor2Tensor adds them."
+    ]

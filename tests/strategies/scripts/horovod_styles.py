@@ -54,9 +54,9 @@ def tape(compiled, **options):
     return outcome(optimizer.iterations, model.get_weights(), graph)
 
 
-def fit():
+def fit(optimizer, **options):
     model = make_model()
-    model.compile(hvd_keras.DistributedOptimizer(tf.keras.optimizers.SGD(0.1)), "mse")
+    model.compile(hvd_keras.DistributedOptimizer(optimizer, **options), "mse")
     model.fit(dataset, epochs=2, verbose=0)
     model.evaluate(dataset, verbose=0)
     graph = model.train_tf_function.get_concrete_function(iter(dataset)).graph
@@ -89,7 +89,8 @@ seen = {
         "own compression": tape(compiled=True, compression=Float64),
         "eager tape": tape(compiled=False),
         "compiled tape": tape(compiled=True),
-        "fit": fit(),
+        "fit": fit(tf.keras.optimizers.SGD(0.1)),
+        "accumulating fit": fit(tf.keras.optimizers.legacy.SGD(0.1), backward_passes_per_step=2),
         "session": session(),
     },
 }

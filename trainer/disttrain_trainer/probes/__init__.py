@@ -27,7 +27,7 @@ PROBES: tuple[tuple[str, str], ...] = (
     ("keras", "disttrain_trainer.probes.parameter_server"),
     ("tensorflow", "disttrain_trainer.probes.session"),
     ("tensorflow", "disttrain_trainer.probes.session_wait"),
-    ("tensor2tensor.bin.t2t_trainer", "disttrain_trainer.probes.tensor2tensor"),
+    ("tensor2tensor.utils.trainer_lib", "disttrain_trainer.probes.tensor2tensor"),
     ("keras", "disttrain_trainer.exchange"),
     ("tf_keras", "disttrain_trainer.exchange"),
 )

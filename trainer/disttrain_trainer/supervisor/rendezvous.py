@@ -1,7 +1,8 @@
 """The HTTP store through which Horovod's ranks find each other, and the roll of the job's pods.
 
-Ranks PUT, GET and DELETE `/<scope>/<key>`. Values are opaque bytes, never decoded, and both their size and
-their sum are bounded. A supervisor PUTs `/pods/<n>` when ready, and DELETEs it once its ranks end.
+Ranks PUT and GET `/<scope>/<key>`, and each DELETEs `/<scope>/<its rank>` once it has met its peers. Values
+are opaque bytes, never decoded, and both their size and their sum are bounded. A supervisor PUTs `/pods/<n>`
+when ready, and DELETEs it once its ranks end.
 """
 
 from __future__ import annotations
@@ -23,30 +24,53 @@ _POD_PATH = re.compile(r"/pods/([0-9]{1,9})")
 _KEY_PATH = re.compile(r"/[^/]{1,512}/[^/]{1,512}")
 
 
+class _Scope:
+    def __init__(self) -> None:
+        self.values: dict[str, bytes] = {}
+        self.meeting: set[str] = set()
+        """The ranks that have published their address, and may still need the others'."""
+
+
 class Store:
     """Values by path, within a budget of bytes."""
 
     def __init__(self, capacity: int) -> None:
-        self._values: dict[str, bytes] = {}
+        self._scopes: dict[str, _Scope] = {}
         self._free = capacity
         self._lock = threading.Lock()
 
     def get(self, path: str) -> bytes | None:
-        return self._values.get(path)
+        scope = self._scopes.get(path.rpartition("/")[0])
+        return scope.values.get(path) if scope else None
 
     def put(self, path: str, value: bytes) -> bool:
         """Keep the value, unless the store is full."""
+        name, _, key = path.rpartition("/")
         with self._lock:
-            growth = _cost(path, value) - _cost(path, self._values.get(path))
+            growth = _cost(path, value) - _cost(path, self.get(path))
             if growth > self._free:
                 return False
             self._free -= growth
-            self._values[path] = value
+            scope = self._scopes.setdefault(name, _Scope())
+            scope.values[path] = value
+            if key.isdecimal():
+                scope.meeting.add(key)
             return True
 
-    def delete(self, path: str) -> None:
+    def finish(self, path: str) -> None:
+        """A rank is done with its scope. The last one clears it, for another `hvd.init()` to use.
+
+        No rank is done before it has read every other's address, so by then all of them are known.
+        """
+        name, _, rank = path.rpartition("/")
         with self._lock:
-            self._free += _cost(path, self._values.pop(path, None))
+            scope = self._scopes.get(name)
+            if scope is None or rank not in scope.meeting:
+                return
+            scope.meeting.remove(rank)
+            if not scope.meeting:
+                del self._scopes[name]
+                self._free += sum(_cost(*entry) for entry in scope.values.items())
 
 
 def _cost(path: str, value: bytes | None) -> int:
@@ -113,7 +137,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_DELETE(self) -> None:
         pod = self._pod()
         if pod is None:
-            self.server.store.delete(self.path)
+            self.server.store.finish(self.path)
         else:
             self.server.roll.leave(pod)
         self._reply(HTTPStatus.OK)

@@ -1,23 +1,14 @@
 """The command of one rank, cut out of the launcher's. A shell script around it keeps its meaning."""
 
 import re
-import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from disttrain.errors import InputError
+from disttrain.spec.commands import ASSIGNMENT, LAUNCHERS, inline_script_at, name_of, tokens_of, unquoted
 from disttrain.spec.kubeflow.launcher_flags import Flags, read_flags
 
-_LAUNCHERS = ("mpirun", "mpiexec", "horovodrun", "mpirun.openmpi", "mpiexec.hydra")
-_SHELLS = ("sh", "bash", "dash", "zsh")
-_TOKEN = re.compile(
-    r"""(?P<blank> [ \t]+ | \\\n | \#[^\n]* )
-      | (?P<word> (?: \$\([^()]*\) | `[^`]*` | "(?:\\.|[^"\\])*" | '[^']*' | \\[^\n] | [^\s;&|<>()'"`\\] )+ )
-      | (?P<operator> . )""",
-    re.VERBOSE | re.DOTALL,
-)
 _NEEDS_A_SHELL = re.compile(r"[$`*?~{\[]")
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -30,28 +21,32 @@ class Launch:
     """The same, in its shell script if it needs one."""
 
 
-def read_launch(words: list[str], where: str, notes: list[str]) -> Launch:
-    script_at = next((i for i in range(2, len(words)) if re.fullmatch("-[a-z]*c[a-z]*", words[i - 1])), None)
-    if script_at and _name(words[0]) in _SHELLS:
-        return _from_script(words, script_at, where, notes)
+def read_launch(words: list[str], env: Mapping[str, str], where: str, notes: list[str]) -> Launch:
+    """`env` has the launcher's variables whose values the manifest gives."""
+    if script_at := inline_script_at(words):
+        return _from_script(words, script_at, env, where, notes)
 
     start = _launcher_index(words, where)
-    flags, program = _split(words[start + 1 :], where)
-    assignments = [_ASSIGNMENT.fullmatch(word) for word in words[:start]]
+    flags, program = _split(words[start + 1 :], env, where)
+    assignments = [ASSIGNMENT.fullmatch(word) for word in words[:start]]
     flags.env = {each[1]: each[2] for each in assignments if each} | flags.env
-    if wrappers := [word for word in words[:start] if word != "env" and not _ASSIGNMENT.fullmatch(word)]:
-        notes.append(f"{where}: {wrappers[0]}, which wrapped {_name(words[start])}, is left out.")
-    return Launch(_name(words[start]), flags, program, program)
+    if wrappers := [word for word in words[:start] if word != "env" and not ASSIGNMENT.fullmatch(word)]:
+        notes.append(f"{where}: {wrappers[0]}, which wrapped {name_of(words[start])}, is left out.")
+    return Launch(name_of(words[start]), flags, program, program)
 
 
-def _from_script(words: list[str], script_at: int, where: str, notes: list[str]) -> Launch:
+def _from_script(
+    words: list[str], script_at: int, env: Mapping[str, str], where: str, notes: list[str]
+) -> Launch:
     script = words[script_at].strip()
-    tokens = [each for each in _TOKEN.finditer(script) if not each["blank"]]
-    texts = [_unquoted(each[0]) if each["word"] else "" for each in tokens]
+    tokens = tokens_of(script)
+    texts = [unquoted(each[0]) if each["word"] else "" for each in tokens]
     start = _launcher_index(texts, where)
     end = next((i for i in range(start, len(tokens)) if tokens[i]["operator"]), len(tokens))
-    flags, program = _split(texts[start + 1 : end], where)
-    launcher = _name(texts[start])
+    assigned = {each[1] for text in texts[:start] if (each := ASSIGNMENT.fullmatch(text))}
+    unchanged = {name: value for name, value in env.items() if name not in assigned}
+    flags, program = _split(texts[start + 1 : end], unchanged, where)
+    launcher = name_of(texts[start])
 
     # What only a shell can work out stays in the script.
     computed = [name for name, value in flags.env.items() if re.search("[$`]", value)]
@@ -70,7 +65,7 @@ def _from_script(words: list[str], script_at: int, where: str, notes: list[str])
 
 
 def _launcher_index(words: list[str], where: str) -> int:
-    found = [index for index, word in enumerate(words) if _name(word) in _LAUNCHERS]
+    found = [index for index, word in enumerate(words) if name_of(word) in LAUNCHERS]
     if not found:
         raise InputError(
             f"{where}: no mpirun or horovodrun is visible, so the training command is not known; "
@@ -81,8 +76,8 @@ def _launcher_index(words: list[str], where: str) -> int:
     return found[0]
 
 
-def _split(words: list[str], where: str) -> tuple[Flags, list[str]]:
-    flags = read_flags(words, where)
+def _split(words: list[str], env: Mapping[str, str], where: str) -> tuple[Flags, list[str]]:
+    flags = read_flags(words, env, where)
     program = words[flags.length :]
     if not program:
         raise InputError(f"{where}: nothing follows the launcher's flags; add the training command")
@@ -91,14 +86,3 @@ def _split(words: list[str], where: str) -> tuple[Flags, list[str]]:
     if ":" in program:
         raise InputError(f"{where}: ':' gives ranks different commands, and Horovod's share one; keep one")
     return flags, program
-
-
-def _unquoted(word: str) -> str:
-    try:
-        return " ".join(shlex.split(word))
-    except ValueError:
-        return word
-
-
-def _name(word: str) -> str:
-    return PurePosixPath(word).name

@@ -1,7 +1,7 @@
 """The flags of `mpirun`, `mpiexec` and `horovodrun`: where they end, and what they mean without MPI."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from disttrain.errors import InputError
@@ -65,12 +65,15 @@ _ARITY = (
     | dict.fromkeys([*_RANKS, *_RANKS_A_POD, *_FOLDER, *_SETTINGS, "x"], 1)
     | dict.fromkeys(["genv", "env"], 2)
 )
+_VARIABLE = re.compile(r"\$(\w+|\(\w+\)|\{\w+\})")
 
 
 @dataclass
 class Flags:
     ranks: int | None = None
     ranks_a_pod: int | None = None
+    unknown_count: str | None = None
+    """A flag that counts ranks, with a value that the manifest does not give."""
     folder: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     forwarded: list[str] = field(default_factory=list)
@@ -80,7 +83,7 @@ class Flags:
     """How many words the flags take up. The training command follows."""
 
 
-def read_flags(words: Sequence[str], where: str) -> Flags:
+def read_flags(words: Sequence[str], env: Mapping[str, str], where: str) -> Flags:
     """`words` follow the launcher's name."""
     flags = Flags()
     while (rest := words[flags.length : flags.length + 3]) and rest[0].startswith("-"):
@@ -98,7 +101,12 @@ def read_flags(words: Sequence[str], where: str) -> Flags:
         if len(rest) <= needed:
             raise InputError(f"{where}: {flag} lacks its value; add it, and then the training command")
         flags.length += needed
-        if not _apply(flags, name, [value] * bool(attached) + list(rest[1 : 1 + needed])):
+        values = [value] * bool(attached) + list(rest[1 : 1 + needed])
+        if name in (*_RANKS, *_RANKS_A_POD, "map-by", "fusion-threshold-mb"):
+            values[0] = _VARIABLE.sub(lambda found: env.get(found[0].strip("$(){}"), found[0]), values[0])
+        if name in (*_RANKS, *_RANKS_A_POD) and not values[0].isdecimal():
+            flags.unknown_count = f"{flag} {values[0]}"
+        elif not _apply(flags, name, values):
             flags.left_out.append(flag)
     return flags
 

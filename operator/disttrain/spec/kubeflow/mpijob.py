@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 from disttrain.errors import InputError
+from disttrain.spec.commands import name_of, simple_commands
 from disttrain.spec.job import Strategy
 from disttrain.spec.kubeflow import run_policy
 from disttrain.spec.kubeflow.fields import Fields
@@ -16,7 +16,7 @@ from disttrain.spec.model import Json
 
 _MPI_VARIABLES = ("OMPI_", "PMIX_", "PRTE_", "I_MPI_", "HYDRA_", "MPICH_")
 _PROBES = ("readinessProbe", "livenessProbe", "startupProbe")
-_SCRIPT = re.compile(r"python[\d.]*|(ba)?sh|.*\.(py|sh)")
+_SCRIPT = re.compile(r"python[\d.]*|(ba|da|z)?sh|.*\.(py|sh)")
 _OTHER_FRAMEWORKS = re.compile(r"\b(mpi4py|deepspeed)|variable_update[= ](?!horovod)")
 
 
@@ -48,7 +48,8 @@ def _roles(spec: Fields, main_name: str | None, notes: list[str]) -> dict[str, R
 def _horovod(spec: Fields, roles: dict[str, ReplicaSpec], extra_workers: int, notes: list[str]) -> Json:
     launcher = roles["launcher"]
     where = f"command of {launcher.path}"
-    launch = read_launch(launcher.words, where, notes)
+    known = {each["name"]: str(each["value"]) for each in launcher.env if "value" in each}
+    launch = read_launch(launcher.words, known, where, notes)
     _check_is_horovod(launch, where)
     notes.append(
         f"{launch.launcher} is gone: DistTrain starts the ranks itself, so the script must use Horovod built "
@@ -58,6 +59,7 @@ def _horovod(spec: Fields, roles: dict[str, ReplicaSpec], extra_workers: int, no
         left_out = ", ".join(dict.fromkeys(launch.flags.left_out))
         notes.append(f"These flags of {launch.launcher} are left out: {left_out}.")
 
+    folder = launch.flags.folder or launcher.main.get("workingDir")
     if "worker" in roles and roles["worker"].replicas:
         worker = _without_ssh(roles["worker"], notes)
         workers = worker.replicas + extra_workers
@@ -67,8 +69,12 @@ def _horovod(spec: Fields, roles: dict[str, ReplicaSpec], extra_workers: int, no
         worker, workers = launcher, 1
     slots = spec.take_count("slotsPerWorker", default=1, least=1)
     workers, processes = _shape(launch.flags, workers, slots, where, notes)
-    if launch.flags.folder:
-        worker.main["workingDir"] = launch.flags.folder
+    if folder:
+        if worker is not launcher and worker.main.get("workingDir", folder) != folder:
+            notes.append(
+                f"The workingDir of {worker.path} is left out: ranks start in the launcher's, {folder}."
+            )
+        worker.main["workingDir"] = folder
     env = _env(worker, launcher, launch, notes)
 
     worker = replace(worker, replicas=workers, command=launch.command, args=[], env=env)
@@ -83,10 +89,15 @@ def _check_is_horovod(launch: Launch, where: str) -> None:
     text = " ".join(launch.program).lower()
     if launch.launcher == "horovodrun" or "horovod" in text or "hvd" in text:
         return
-    scripted = any(_SCRIPT.fullmatch(PurePosixPath(word).name) for word in launch.program)
+    commands = list(simple_commands(launch.program))
+    # A variable in a program's place could be anything.
+    scripted = any(
+        each[0].startswith("$") or any(_SCRIPT.fullmatch(name_of(word)) for word in each) for each in commands
+    )
     if not scripted or _OTHER_FRAMEWORKS.search(text):
+        program = commands[0][0] if len(commands) == 1 else launch.program[0]
         raise InputError(
-            f"{where}: {launch.program[0]} looks like an MPI program that is not Horovod, and DistTrain "
+            f"{where}: {program} looks like an MPI program that is not Horovod, and DistTrain "
             "has no MPI; keep it on mpi-operator or, if it does use Horovod, launch it with horovodrun"
         )
 
@@ -95,6 +106,11 @@ def _shape(flags: Flags, workers: int, slots: int, where: str, notes: list[str])
     """Pods, and ranks in each. The number of ranks decides the training's mathematics, so it is kept."""
     slots = flags.ranks_a_pod or slots
     ranks = flags.ranks or workers * slots
+    if flags.unknown_count:
+        notes.append(
+            f"{flags.unknown_count} is left out: the manifest does not give its value. The job has {ranks} "
+            "ranks; set the worker's replicas and processes if it should have another number."
+        )
     if ranks == workers * slots:
         return workers, slots
     if ranks < workers * slots and (ranks % slots == 0 or ranks < slots):
@@ -123,14 +139,12 @@ def _without_ssh(worker: ReplicaSpec, notes: list[str]) -> ReplicaSpec:
 
 def _inherit(worker: ReplicaSpec, launcher: ReplicaSpec, notes: list[str]) -> None:
     """Gives the worker what the ranks took from the launcher, and names the rest."""
-    if "workingDir" in launcher.main:
-        worker.main["workingDir"] = launcher.main["workingDir"]
     if "envFrom" in launcher.main:
         worker.main.setdefault("envFrom", launcher.main["envFrom"])
 
     def settings(replica: ReplicaSpec) -> Json:
         parts = {"resources": replica.resources, "ports": replica.ports, "other containers": replica.sidecars}
-        return replica.main | parts | replica.pod | replica.metadata | {"name": None}
+        return replica.main | parts | replica.pod | replica.metadata | {"name": None, "workingDir": None}
 
     kept = settings(worker)
     if gone := [key for key, value in settings(launcher).items() if value not in (kept.get(key), [], {})]:

@@ -1,14 +1,11 @@
-"""The TFJob that hangs: `t2t-trainer` with no master. It is corrected with a note, or refused."""
-
-from pathlib import PurePosixPath
+"""The TFJob that hangs: `t2t-trainer` with no master or chief. It is corrected with a note, or refused."""
 
 from disttrain.errors import InputError
+from disttrain.spec.commands import T2T_TRAINER, calls_of, place_of
 from disttrain.spec.job import Strategy
 from disttrain.spec.kubeflow.replicas import ReplicaSpec
 from disttrain.spec.model import Json
 
-_PROGRAMS = ("t2t-trainer", "t2t_trainer")
-_SHELLS = ("sh", "bash")
 _GENERATED = (
     "master",
     "schedule",
@@ -19,39 +16,30 @@ _GENERATED = (
     "worker_id",
     "worker_gpu",
 )
-_HANG = (
-    "t2t-trainer would hang in this TFJob: with no master in TF_CONFIG no replica is the chief, so every "
-    "worker waits for the model for ever"
+HANG = (
+    "t2t-trainer would hang in this TFJob: with no master or chief in TF_CONFIG nobody initialises the "
+    "model, so every worker waits for it for ever"
 )
 
 
 def correct(replicas: dict[str, ReplicaSpec], notes: list[str]) -> Json:
     """The fields of the spec that change. Takes the flags that will be generated out of `replicas`."""
-    runs_it = any(_names_it(word) for each in replicas.values() for word in each.words)
-    if not runs_it or sum(each.replicas for each in replicas.values()) == 1:
-        return {}
-    if "master" in replicas:
-        notes.append(
-            "t2t-trainer 1.15 trains on several pods only under strategy Tensor2Tensor; consider it."
-        )
+    runs_it = any(calls_of(T2T_TRAINER, each.words) for each in replicas.values())
+    alone = sum(each.replicas for each in replicas.values()) == 1
+    if not runs_it or alone or replicas.keys() & {"chief", "master"}:
         return {}
     if obstacle := _obstacle(replicas):
-        raise InputError(f"spec.tfReplicaSpecs: {_HANG}; {obstacle}, and strategy Tensor2Tensor will lead it")
+        raise InputError(f"spec.tfReplicaSpecs: {HANG}; {obstacle}, and strategy Tensor2Tensor will lead it")
 
     taken: dict[str, str] = {}
     for each in replicas.values():
-        words = _without_generated(each.words, taken)
-        start = next(index for index, word in enumerate(words) if _names_it(word)) + 1
-        each.command, each.args = words[:start], words[start:]
-    notes.append(f"{_HANG}. It now has strategy Tensor2Tensor, which appoints one and generates the flags.")
+        start = (place_of(T2T_TRAINER, each.words) or 0) + 1
+        each.command, each.args = each.words[:start], _without_generated(each.words[start:], taken)
+    notes.append(f"{HANG}. It now has strategy Tensor2Tensor, which appoints a chief and adds the flags.")
     if taken:
         notes.append(f"These flags are now generated from the roles: --{', --'.join(taken)}.")
     sync = taken.get("sync", "false").lower() in ("true", "t", "1")
     return {"strategy": Strategy.TENSOR2TENSOR} | ({"tensor2tensor": {"sync": True}} if sync else {})
-
-
-def _names_it(word: str) -> bool:
-    return not word.startswith("-") and any(program in word for program in _PROGRAMS)
 
 
 def _obstacle(replicas: dict[str, ReplicaSpec]) -> str | None:
@@ -59,15 +47,8 @@ def _obstacle(replicas: dict[str, ReplicaSpec]) -> str | None:
         return "add a PS"
     if "evaluator" in replicas:
         return "remove the Evaluator"
-    for each in replicas.values():
-        program = next((word for word in each.words if _names_it(word)), None)
-        if (
-            not program
-            or not each.command
-            or " " in program
-            or PurePosixPath(each.command[0]).name in _SHELLS
-        ):
-            return "give every role the command [t2t-trainer], with its flags in args"
+    if any(not each.command or place_of(T2T_TRAINER, each.words) is None for each in replicas.values()):
+        return "give every role the command [t2t-trainer], with its flags in args"
     return None
 
 

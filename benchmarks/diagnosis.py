@@ -1,24 +1,26 @@
 """How often the first finding is the fault that was injected, and how near its gain is to the measured one.
 
-Runs are saved and replayed through today's rules, so the benchmark can be stopped and resumed, and a change
-to a rule costs no training. Needs root and two cores; takes about 25 minutes.
+Every run is made afresh, unless --resume, --redo or --replay say otherwise. Needs root and two cores; takes
+about 12 minutes a suite.
 """
 
 import argparse
-import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks import faults, trials
+from benchmarks import faults, reports, trials
 from benchmarks.faults import SUITES, Case, Suite
+from benchmarks.reports import Reports
 from benchmarks.trials import Trial
 from disttrain.diagnosis import diagnose
 from disttrain.spec.report import Finding, Report
 from disttrain.spec.signals import Transport
 
+_DELAYS = {"input": "input", "callback": "host", "lone_callback": "host"}
+"""The faults that sleep in every step, and the phase that should show it."""
 GAIN_TOLERANCE = 0.25
 
 
@@ -35,15 +37,19 @@ class Outcome(NamedTuple):
 
 
 def cured(suite: Suite, trial: Trial, finding: Finding) -> list[Trial]:
-    """The runs that show the finding's advice taken or, where that is to remove the fault, none."""
+    """The runs with the finding's advice taken. Where that is to remove the fault, they are healthy ones."""
     if finding.exchange:
-        return [replace(trial, method=finding.exchange)]
+        # `periodic` exchanges once in 64 steps, which a shorter run would leave out.
+        steps = 70 if finding.exchange == "periodic" else trial.steps
+        return [replace(trial, method=finding.exchange, steps=steps)]
     if finding.fix.startswith("Use one worker"):
         return [replace(trial, workers=1, megabits=None)]
     if "batch 4 times larger" in finding.fix:
         return [replace(trial, batch=4 * trial.batch, steps=trial.steps // 2)]
     if finding.code == "SparseGradients":
         return [replace(trial, faults=trial.faults | {"densify": 1})]
+    if finding.code == "CheckpointBound":
+        return [replace(trial, faults=trial.faults | {"checkpoint_every": 50}, steps=53)]
     if trial.batch != suite.batch:
         return [replace(trial, faults={}, steps=2 * trial.steps)]
     return faults.healthy(suite, trial)
@@ -56,9 +62,9 @@ def with_gain(outcome: Outcome) -> bool:
     )
 
 
-def outcomes(suite: Suite) -> Iterator[Outcome]:
-    for case in faults.cases(suite):
-        if report := trials.saved(case.trial.name):
+def outcomes(cases: Iterable[Case], made: Reports) -> Iterator[Outcome]:
+    for case in cases:
+        if report := made.get(case.trial.name):
             yield Outcome(case, report, diagnose(report))
             yield from _with_gpus(case, report)
 
@@ -78,11 +84,8 @@ def _with_gpus(case: Case, real: Report) -> Iterator[Outcome]:
     yield Outcome(Case((code,), case.trial), report, diagnose(report), real=False)
 
 
-def cures(suite: Suite) -> list[Trial]:
-    wanted = (
-        cured(suite, each.case.trial, each.findings[0])[0] for each in filter(with_gain, outcomes(suite))
-    )
-    return list({each.name: each for each in wanted}.values())
+def cures(suite: Suite, results: list[Outcome]) -> list[Trial]:
+    return [cured(suite, each.case.trial, each.findings[0])[0] for each in filter(with_gain, results)]
 
 
 def print_matrix(results: list[Outcome]) -> None:
@@ -120,14 +123,12 @@ def print_score(results: list[Outcome]) -> None:
             print(f"  {'extra' if each.right else 'wrong'}: {each.case.trial.name}: {found}")
 
 
-def print_gains(suite: Suite, results: list[Outcome]) -> None:
+def print_gains(suite: Suite, results: list[Outcome], made: Reports) -> None:
     print("\n| finding | run | predicted | measured | error |\n|---|---|--:|--:|--:|")
     errors = []
     for each in sorted(filter(with_gain, results), key=lambda each: each.case.expected):
         first = each.findings[0]
-        fixed = [
-            report for trial in cured(suite, each.case.trial, first) if (report := trials.saved(trial.name))
-        ]
+        fixed = [made[trial.name] for trial in cured(suite, each.case.trial, first) if trial.name in made]
         if fixed and first.gain and each.report.examples_per_second:
             # Workers that repeat each other make as many distinct examples as one.
             repeats = each.case.trial.workers if first.code == "DuplicatedData" else 1
@@ -140,21 +141,69 @@ def print_gains(suite: Suite, results: list[Outcome]) -> None:
     print(f"\nWithin {GAIN_TOLERANCE:.0%}: {near} of {len(errors)}")
 
 
+def print_budgets(results: list[Outcome]) -> None:
+    """A coordinator's steps run elsewhere, so all of its time is unknown, and it is left out."""
+    runs = [each for each in results if each.real and not each.case.trial.servers and each.report.budget]
+    unknown, gaps, delays = [], [], []
+    for each in runs:
+        last = each.report.replicas[-1]
+        if not (last.budget and last.budget_steps and each.report.steps_per_second):
+            continue
+        seconds = sum(last.budget.values())
+        unknown.append(last.budget["unknown"] / seconds)
+        gaps.append(seconds / last.budget_steps * each.report.steps_per_second - 1)
+        delays += [
+            last.budget[phase] / last.budget_steps / each.case.trial.faults[fault] - 1
+            for fault, phase in _DELAYS.items()
+            if fault in each.case.trial.faults
+        ]
+    if unknown:
+        print(f"\nUnknown time in {len(unknown)} runs: at most {max(unknown):.1%}")
+        print(f"The budget's sum against wall time: {min(gaps):+.1%} to {max(gaps):+.1%}")
+    if delays:
+        print(f"The phase of {len(delays)} injected delays against the delay: ", end="")
+        print(f"{min(delays):+.1%} to {max(delays):+.1%}")
+
+
+def score(name: str, options: argparse.Namespace) -> list[str]:
+    """Runs and prints a suite, and returns the names of the runs that are missing."""
+    suite, made = SUITES[name], reports.of(f"diagnosis-{name}", options)
+    chosen = [
+        each
+        for each in faults.cases(suite)
+        if not options.only or any(part in f"{each.expected} {each.trial.name}" for part in options.only)
+    ]
+    if not options.replay:
+        trials.run([each.trial for each in chosen], made)
+    results = list(outcomes(chosen, made))
+    fixed = cures(suite, results)
+    if not options.replay:
+        trials.run(fixed, made)
+    print(f"\n## {name}: {suite.model}\n")
+    print_matrix(results)
+    print_score(results)
+    print_gains(suite, results, made)
+    print_budgets(results)
+    return [each.name for each in (*(case.trial for case in chosen), *fixed) if each.name not in made]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=list(SUITES), help=f"of {', '.join(SUITES)}")
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no run after this long")
+    parser.add_argument(
+        "--only",
+        action="append",
+        metavar="TEXT",
+        help="just the runs with TEXT in their fault's code or name",
+    )
+    reports.add_options(parser)
     options = parser.parse_args()
-    stop = time.monotonic() + options.seconds
-    for name in options.suites:
-        trials.run([each.trial for each in faults.cases(SUITES[name])], stop)
-        trials.run(cures(SUITES[name]), stop)
-        results = list(outcomes(SUITES[name]))
-        left = len(list(faults.cases(SUITES[name]))) - sum(each.real for each in results)
-        print(f"\n## {name}: {SUITES[name].model}" + f" ({left} runs still to make)" * bool(left) + "\n")
-        print_matrix(results)
-        print_score(results)
-        print_gains(SUITES[name], results)
+    if unknown := set(options.suites) - SUITES.keys():
+        parser.error(f"no suite is named {min(unknown)}; choose from {', '.join(SUITES)}")
+    if missing := [run for name in options.suites for run in score(name, options)]:
+        raise SystemExit(
+            "\n  ".join(["These runs are missing from the scores; --resume makes them:", *missing])
+        )
 
 
 if __name__ == "__main__":

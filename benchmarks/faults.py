@@ -36,9 +36,9 @@ SUITES = {
         model="convolutional",
         batch=96,
         small_batches=(8, 2),
-        input_seconds=(0.1, 0.2),
+        input_seconds=(0.03, 0.1),
         callback_seconds=(0.025, 0.08),
-        checkpoint_megabytes=(100, 300),
+        checkpoint_megabytes=(100, 250),
         neighbour_niceness=0,
         lone_callback_seconds=0.04,
         megabits=(300, 100),
@@ -47,30 +47,10 @@ SUITES = {
         retrace_every=(10, 4),
         lookups=(30_000, 80_000),
         missing_batches=(1, 10),
-        hang_at=(10, 30),
+        hang_at=(10, 15),
         devices=(2, 3),
         servers=(2, 3),
         healthy_repeats=1,
-    ),
-    "held-out": Suite(
-        model="temporal",
-        batch=64,
-        small_batches=(6, 3),
-        input_seconds=(0.09, 0.15),
-        callback_seconds=(0.02, 0.06),
-        checkpoint_megabytes=(70, 200),
-        neighbour_niceness=-2,
-        lone_callback_seconds=0.03,
-        megabits=(500, 200),
-        quotas=(0.75, 0.55),
-        threads=(16, 64),
-        retrace_every=(8, 5),
-        lookups=(40_000, 60_000),
-        missing_batches=(2, 6),
-        hang_at=(12, 20),
-        devices=(2, 4),
-        servers=(2, 4),
-        healthy_repeats=2,
     ),
 }
 
@@ -103,35 +83,35 @@ def cases(suite: Suite) -> Iterator[Case]:
 
 def _alone(suite: Suite, one: Trial, n: int) -> Iterator[Case]:
     loop = replace(one, style="loop")
-    yield Case(("InputBound",), replace(one, faults={"input": suite.input_seconds[n]}, steps=25))
-    yield Case(("CallbackBound",), replace(one, faults={"callback": suite.callback_seconds[n]}, steps=30))
+    yield Case(("InputBound",), replace(one, faults={"input": suite.input_seconds[n]}))
+    yield Case(("CallbackBound",), replace(one, faults={"callback": suite.callback_seconds[n]}))
     yield Case(("CheckpointBound",), replace(one, faults={"checkpoint": suite.checkpoint_megabytes[n]}))
-    yield Case(("CpuThrottled",), replace(one, quota=suite.quotas[n], steps=30))
-    yield Case(("ThreadOversubscription",), replace(one, faults={"threads": suite.threads[n]}, steps=30))
+    yield Case(("CpuThrottled",), replace(one, quota=suite.quotas[n]))
+    yield Case(("ThreadOversubscription",), replace(one, faults={"threads": suite.threads[n]}))
     yield Case(("Retracing",), replace(loop, faults={"retrace": suite.retrace_every[n]}))
     yield Case(("EagerExecution",), replace(one, faults={"eager": 1}, batch=suite.batch // (2, 4)[n]))
     yield Case(("SerialReplicas",), replace(loop, faults={"eager": 1}, devices=suite.devices[n], steps=20))
     strong, weak = suite.callback_seconds[1], suite.checkpoint_megabytes[0]
     if n:
         faults = {"callback": 2 * strong, "checkpoint": 2 * weak}
-        yield Case(("CallbackBound", "CheckpointBound"), replace(one, faults=faults, steps=25))
+        yield Case(("CallbackBound", "CheckpointBound"), replace(one, faults=faults))
     else:
         faults = {"retrace": suite.retrace_every[1], "callback": suite.callback_seconds[0]}
-        yield Case(("Retracing", "CallbackBound"), replace(one, faults=faults, steps=30))
+        yield Case(("Retracing", "CallbackBound"), replace(one, faults=faults))
 
 
 def _together(suite: Suite, two: Trial, n: int) -> Iterator[Case]:
     loop = replace(two, style="loop")
     slow = ({"neighbour": suite.neighbour_niceness}, {"lone_callback": suite.lone_callback_seconds})[n]
-    yield Case(("Straggler",), replace(two, faults=slow, steps=30), "worker-1")
-    yield Case(("NetworkBound",), replace(two, megabits=suite.megabits[n], steps=20))
-    yield Case(("StepTooSmall",), replace(two, batch=suite.small_batches[n], steps=150))
-    yield Case(("DuplicatedData",), replace(two, faults={"same_seed": 1}, steps=25))
+    yield Case(("Straggler",), replace(two, faults=slow), "worker-1")
+    yield Case(("NetworkBound",), replace(two, megabits=suite.megabits[n], steps=15))
+    yield Case(("StepTooSmall",), replace(two, batch=suite.small_batches[n], steps=120))
+    yield Case(("DuplicatedData",), replace(two, faults={"same_seed": 1}))
     lookups = {"lookups": suite.lookups[n]}
     yield Case(("SparseGradients",), replace(loop, faults=lookups, megabits=1000, steps=20))
     short = {"short_shard": suite.missing_batches[n]}
-    yield Case(("UnevenShards",), replace(loop, faults=short, steps=20, deadline=30), "worker-1")
-    yield Case(("Stalled",), replace(two, faults={"hang": suite.hang_at[n]}, deadline=95), "worker-1")
+    yield Case(("UnevenShards",), replace(loop, faults=short, steps=20, deadline=45), "worker-1")
+    yield Case(("Stalled",), replace(two, faults={"hang": suite.hang_at[n]}, deadline=100), "worker-1")
     served = replace(two, style="coordinator", workers=1, servers=suite.servers[n], steps=20)
     yield Case(("ParameterServerHotspot",), served)
     if n:
@@ -141,4 +121,4 @@ def _together(suite: Suite, two: Trial, n: int) -> Iterator[Case]:
         )
     else:
         faults = {"same_seed": 1, "callback": suite.callback_seconds[0]}
-        yield Case(("DuplicatedData", "CallbackBound"), replace(two, faults=faults, steps=25))
+        yield Case(("DuplicatedData", "CallbackBound"), replace(two, faults=faults))

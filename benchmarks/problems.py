@@ -1,21 +1,25 @@
 """The five problems' examples, before and after the fix that their first finding names.
 
-Needs root; takes about 6 minutes. Runs are saved, as in the diagnosis benchmark.
+Needs root and two cores; takes about 5 minutes.
 """
 
 import argparse
 import json
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
-from benchmarks import trials
+from benchmarks import reports, trials
 from disttrain.diagnosis import diagnose
+from disttrain.spec.report import Report
 from tests.harness.checkout import EXAMPLES
 from tests.harness.stacks import stack_bin
+
+STAGES = ("before", "after")
 
 
 class Problem(NamedTuple):
@@ -37,7 +41,7 @@ PROBLEMS = {
 }
 
 
-def run(example: str, stage: str) -> None:
+def run(example: str, stage: str) -> Report:
     problem = PROBLEMS[example]
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(EXAMPLES / example, Path(scratch) / "job")
@@ -46,25 +50,44 @@ def run(example: str, stage: str) -> None:
         job["spec"] |= problem.fix if stage == "after" else {}
         (folder / "job.json").write_text(json.dumps(job))
         path = stack_bin(problem.stack) if problem.stack else None
-        trials.run_file(f"{example},{stage}", folder / "job.json", megabits=problem.megabits, path=path)
+        return trials.run_file(
+            f"{example},{stage}", folder / "job.json", megabits=problem.megabits, path=path
+        )
+
+
+def print_outcome(example: str, before: Report, after: Report) -> None:
+    old, new = (getattr(each, PROBLEMS[example].rate) for each in (before, after))
+    line = f"\n{example}: {PROBLEMS[example].rate} {old:,} -> {new:,}, measured {new / old:.2f}x"
+    if gain := diagnose(before)[0].gain:
+        line += f", predicted {gain:.2f}x ({gain / (new / old) - 1:+.0%})"
+    print(line)
+    for stage, report in zip(STAGES, (before, after), strict=True):
+        for each in diagnose(report):
+            print(f"  {stage}: {each.key}, loss {each.loss}. {each.evidence} {each.advice}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("examples", nargs="*", default=list(PROBLEMS), help=f"of {', '.join(PROBLEMS)}")
-    for example in parser.parse_args().examples:
-        for stage in ("before", "after"):
-            if not trials.saved(f"{example},{stage}"):
-                run(example, stage)
-        before, after = (trials.saved(f"{example},{stage}") for stage in ("before", "after"))
-        assert before and after
-        old, new = (getattr(each, PROBLEMS[example].rate) for each in (before, after))
-        print(f"\n{example}: {PROBLEMS[example].rate} {old:,} -> {new:,}, {new / old:.2f}x")
-        for stage, report in (("before", before), ("after", after)):
-            for each in diagnose(report):
-                print(
-                    f"  {stage}: {each.key}, loss {each.loss}, gain {each.gain}. {each.evidence} {each.fix}"
-                )
+    reports.add_options(parser)
+    options = parser.parse_args()
+    if unknown := set(options.examples) - PROBLEMS.keys():
+        parser.error(f"no example is named {min(unknown)}; choose from {', '.join(PROBLEMS)}")
+    made, missing = reports.of("problems", options), []
+    for example in options.examples:
+        names = [f"{example},{stage}" for stage in STAGES]
+        for name, stage in zip(names, STAGES, strict=True):
+            if name not in made and not options.replay:
+                try:
+                    made.add(name, run(example, stage))
+                except trials.RunError as error:
+                    print(error, file=sys.stderr)
+        if all(name in made for name in names):
+            print_outcome(example, *(made[name] for name in names))
+        else:
+            missing.append(example)
+    if missing:
+        raise SystemExit(f"Runs are missing for {', '.join(missing)}; --resume makes them.")
 
 
 if __name__ == "__main__":

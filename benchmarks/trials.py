@@ -1,4 +1,4 @@
-"""Real training runs with faults in them. A run's report is saved, and the run is never made twice.
+"""Real training runs with faults in them.
 
 Each runs under `disttrain run`, in a network namespace of its own whose loopback can be slowed. Needs root.
 """
@@ -17,13 +17,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks.reports import Reports
 from disttrain.spec.report import Report
 from tests.harness import launch
-from tests.harness.checkout import ROOT
 from tests.harness.cluster import cgroups
+from tests.harness.waiting import wait_until
 
-SAVED = ROOT / ".disttrain" / "benchmarks" / "diagnosis"
-_SCRIPT = Path(__file__).parent / "scripts" / "faulty.py"
+_SCRIPTS = Path(__file__).parent / "scripts"
 _PERIOD_MICROSECONDS = 100_000
 
 
@@ -31,7 +31,7 @@ _PERIOD_MICROSECONDS = 100_000
 class Trial:
     model: str
     batch: int
-    steps: int = 40
+    steps: int = 33
     style: str = "loop"
     workers: int = 1
     devices: int = 1
@@ -41,7 +41,7 @@ class Trial:
     """A second, shared by both directions."""
     quota: float | None = None
     method: str = "native"
-    deadline: int = 120
+    deadline: int = 180
     repeat: int = 0
 
     @property
@@ -54,47 +54,76 @@ class Trial:
     def takes_one_core(self) -> bool:
         return (self.workers, self.devices, self.servers) == (1, 1, 0)
 
+    @property
+    def hangs(self) -> bool:
+        return bool({"hang", "short_shard"} & self.faults.keys())
+
     def manifest(self) -> dict[str, Any]:
         roles = {"worker": {"replicas": self.workers}}
         strategy = "Mirrored" if self.devices > 1 else "MultiWorkerMirrored"
         if self.servers:
             strategy, roles = "ParameterServer", roles | {"chief": {}, "ps": {"replicas": self.servers}}
-        variables = {"TRIAL": json.dumps(asdict(self)), "TF_NUM_INTRAOP_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        variables = {
+            "TRIAL": json.dumps(asdict(self)),
+            "PYTHONPATH": str(_SCRIPTS / "lean"),
+            "TF_NUM_INTRAOP_THREADS": "1",
+            "OMP_NUM_THREADS": "1",
+        }
         return launch.manifest(
             strategy=strategy,
             roles=roles,
-            command=[sys.executable, str(_SCRIPT)],
+            command=[sys.executable, str(_SCRIPTS / "faulty.py")],
             env=[{"name": name, "value": value} for name, value in variables.items()],
             exchange={"method": self.method},
-            runPolicy={"activeDeadlineSeconds": self.deadline},
+            runPolicy={"activeDeadlineSeconds": self.deadline, "backoffLimit": 0},
         )
 
 
-def saved(name: str) -> Report | None:
-    file = SAVED / f"{name}.json"
-    return Report.model_validate_json(file.read_text()) if file.exists() else None
+class RunError(Exception):
+    pass
 
 
-def run(trials: Sequence[Trial], stop: float) -> None:
-    """Those that take one core run two at a time. None starts after `stop`, a monotonic time."""
+def run(trials: Sequence[Trial], reports: Reports) -> None:
+    """Makes those that `reports` lacks. One that fails is printed and left out, and the others go on.
+
+    No two use a core at once: one that hangs is left to wait for its deadline while the next begins.
+    """
+    wanted = list({each.name: each for each in trials if each.name not in reports}.values())
+
+    def make(trial: Trial, core: int | None = None, folder: Path | None = None) -> None:
+        with tempfile.TemporaryDirectory() as own:
+            try:
+                reports.add(trial.name, _run(trial, folder or Path(own), core))
+            except RunError as error:
+                print(error, file=sys.stderr)
 
     def in_turn(queue: Iterator[Trial], core: int | None) -> None:
         for trial in queue:
-            if time.monotonic() < stop and not saved(trial.name):
-                _run(trial, core)
+            make(trial, core)
 
-    narrow = iter([each for each in trials if each.takes_one_core])
-    with ThreadPoolExecutor() as lanes:
-        list(lanes.map(partial(in_turn, narrow), sorted(os.sched_getaffinity(0))[:2]))
-    in_turn((each for each in trials if not each.takes_one_core), None)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(wanted) + 2) as threads:
+        waiting = []
+        for trial in (each for each in wanted if each.hangs):
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            waiting.append(threads.submit(make, trial, None, folder))
+            wait_until(
+                lambda idle=folder / "idle": idle.exists() or waiting[-1].done(),
+                f"{trial.name} to hang",
+                timeout=2 * trial.deadline,
+            )
+        narrow = iter([each for each in wanted if each.takes_one_core])
+        list(threads.map(partial(in_turn, narrow), sorted(os.sched_getaffinity(0))[:2]))
+        in_turn((each for each in wanted if not each.takes_one_core and not each.hangs), None)
+        for each in waiting:
+            each.result()
 
 
-def _run(trial: Trial, core: int | None) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "job.json"
-        file.write_text(json.dumps(trial.manifest()))
-        fails = bool({"hang", "short_shard"} & trial.faults.keys())
-        run_file(trial.name, file, megabits=trial.megabits, quota=trial.quota, core=core, may_fail=fails)
+def _run(trial: Trial, folder: Path, core: int | None) -> Report:
+    file = folder / "job.json"
+    file.write_text(json.dumps(trial.manifest()))
+    return run_file(
+        trial.name, file, megabits=trial.megabits, quota=trial.quota, core=core, may_fail=trial.hangs
+    )
 
 
 def run_file(
@@ -106,11 +135,9 @@ def run_file(
     core: int | None = None,
     path: Path | None = None,
     may_fail: bool = False,
-) -> None:
+) -> Report:
     """`path` is the folder of the `python` that trains."""
-    print(f"Running {name}", file=sys.stderr)
-    SAVED.mkdir(parents=True, exist_ok=True)
-    setup = ["ip link set lo up"]
+    started, setup = time.monotonic(), ["ip link set lo up"]
     if core is not None:
         setup.append(f"taskset --pid --cpu-list {core} $$")
     if megabits:
@@ -131,9 +158,10 @@ def run_file(
             capture_output=True,
             text=True,
         )
-        if done.returncode > may_fail:
-            raise SystemExit(f"{name} failed:\n{done.stdout[-3000:]}{done.stderr}")
-        (SAVED / f"{name}.json").write_text((scratch / "report.json").read_text())
+        if (done.returncode and not may_fail) or not (scratch / "report.json").exists():
+            raise RunError(f"{name} failed:\n{done.stdout[-3000:]}{done.stderr}")
+        print(f"{time.monotonic() - started:3.0f} s  {name}", file=sys.stderr)
+        return Report.model_validate_json((scratch / "report.json").read_text())
 
 
 def _limited(group: str, cpus: float) -> Path:

@@ -1,10 +1,14 @@
-"""Trains a model with the faults that TRIAL names. Nothing tells DistTrain which they are."""
+"""Trains a model with the faults that TRIAL names. Nothing tells DistTrain which they are.
+
+The file `idle` tells the benchmark that this run needs no more CPU.
+"""
 
 import json
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 TRIAL = json.loads(os.environ["TRIAL"])
 FAULTS, BATCH, STEPS = TRIAL["faults"], TRIAL["batch"], TRIAL["steps"]
@@ -47,6 +51,19 @@ def temporal():
         layers.GlobalAveragePooling1D(),
         layers.Dense(768, activation="relu"),
         layers.Dense(512, activation="relu"),
+    ]
+
+
+def mixer():
+    """Dense layers along each axis of a grid of patches in turn."""
+    return (64, 48), [
+        layers.Dense(128, activation="gelu"),
+        layers.Permute((2, 1)),
+        layers.Dense(64, activation="relu"),
+        layers.Permute((2, 1)),
+        layers.Dense(24, activation="relu"),
+        layers.Flatten(),
+        layers.Dense(256, activation="relu"),
     ]
 
 
@@ -95,7 +112,16 @@ def batches(context=None):
         dataset = dataset.map(
             lambda x, y: (x, tf.ensure_shape(tf.numpy_function(read_slowly, [y], y.dtype), y.shape))
         )
+        # Nothing may read ahead, so that a step waits for exactly as long as was asked.
+        options = tf.data.Options()
+        options.experimental_optimization.inject_prefetch = False
+        dataset = dataset.with_options(options)
     return dataset
+
+
+def distributed_batches():
+    options = tf.distribute.InputOptions(experimental_fetch_to_device="input" not in FAULTS)
+    return strategy.distribute_datasets_from_function(batches, options)
 
 
 def replica_step(features, labels):
@@ -121,9 +147,10 @@ def after_step(step, logs=None):
         time.sleep(FAULTS["callback"])
     if "lone_callback" in FAULTS and LAST:
         time.sleep(FAULTS["lone_callback"])
-    if "checkpoint" in FAULTS and step % 5 == 0:
+    if "checkpoint" in FAULTS and step % FAULTS.get("checkpoint_every", 5) == 4:
         checkpoint.write(f"checkpoint-{INDEX}")
     if step == FAULTS.get("hang") and LAST:
+        Path("idle").touch()
         time.sleep(3600)
 
 
@@ -132,8 +159,7 @@ def fit():
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile(optimizer=optimizer, loss=loss, run_eagerly="eager" in FAULTS)
     callback = keras.callbacks.LambdaCallback(on_train_batch_end=after_step)
-    dataset = strategy.distribute_datasets_from_function(batches)
-    model.fit(dataset, steps_per_epoch=STEPS, callbacks=[callback], shuffle=False, verbose=0)
+    model.fit(distributed_batches(), steps_per_epoch=STEPS, callbacks=[callback], shuffle=False, verbose=0)
 
 
 def loop():
@@ -145,12 +171,13 @@ def loop():
     if "short_shard" in FAULTS:
         source = batches().take(STEPS - FAULTS["short_shard"] * LAST)
     else:
-        source = strategy.distribute_datasets_from_function(batches)
+        source = distributed_batches()
     for step, batch in enumerate(source):
         train_step(batch, step // FAULTS.get("retrace", STEPS))
         after_step(step)
         if step + 1 == STEPS:
             break
+    Path("idle").touch()
 
 
 def coordinate():

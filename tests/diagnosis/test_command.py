@@ -7,8 +7,9 @@ import pytest
 from click.testing import CliRunner
 
 from disttrain.cli import main
+from disttrain.spec.report import Phase
 from tests.harness.launch import launch, manifest
-from tests.harness.readings import record, report_of
+from tests.harness.readings import annotated, record, report_of, running
 
 REPORT = json.dumps(report_of(record(input=75, compute=25)).to_document(), indent=2)
 OLD_REPORT = {"format": 1, "phase": "Succeeded", "attempts": 1, "steps": 40, "examplesPerSecond": 812.4}
@@ -77,6 +78,7 @@ def test_without_a_budget_no_loss_is_invented(diagnose, content, code, says):
         ("[]", "saved.json", "not a report"),
         (json.dumps(OLD_REPORT | {"format": 2}), "saved", "upgrade DistTrain"),
         (json.dumps(OLD_REPORT | {"budget": {"input": -1}}), "saved", "budget.input: "),
+        (json.dumps(OLD_REPORT | {"examplesPerSecond": -5}), "saved", "examplesPerSecond: it is negative"),
         (json.dumps(manifest()), "job.json", "it is a manifest"),
         (gzip.compress(LOG.encode()), "log.gz", "unpack it"),
     ],
@@ -86,6 +88,23 @@ def test_bad_files_get_one_line(diagnose, content, name, says):
     result = diagnose(content, name=name)
     assert (result.exit_code, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
     assert says in result.stderr
+
+
+@pytest.mark.parametrize("name", ["container.json", "container.log"])
+def test_a_log_in_lines_of_json_is_not_taken_for_a_damaged_report(diagnose, name):
+    lines = [{"log": "pulled", "attempts": 2}, *({"log": each} for each in LOG.splitlines())]
+    [found] = findings(diagnose("\n".join(map(json.dumps, lines)), "-o", "json", name=name))
+    assert "3,200.0 examples/s" in found["evidence"]
+
+
+@pytest.mark.parametrize("phase", [Phase.RUNNING, Phase.SUSPENDED])
+def test_a_counted_job_with_no_finding_yet_is_not_told_to_turn_counting_on(monkeypatch, phase):
+    meter = running(record(input=75, compute=25))
+    annotated(meter).phase = phase
+    monkeypatch.setattr("disttrain.cli.diagnose.on_cluster", lambda *_: meter.job.to_json())
+    [found] = findings(CliRunner().invoke(main, ["diagnose", "job", "-o", "json"]))
+    assert (found["code"], found["fix"]) == ("Inconclusive", "Ask again once it has trained for 20 s.")
+    assert f"{phase} after 100 steps" in found["evidence"]
 
 
 def test_a_missing_file_is_not_looked_for_on_a_cluster():

@@ -10,8 +10,9 @@ from disttrain.cli.cluster import on_cluster
 from disttrain.errors import InputError
 from disttrain.spec.model import Json
 from disttrain.spec.parse import parse_job
-from disttrain.spec.report import Report
-from disttrain.spec.status import Progress
+from disttrain.spec.report import Finding, Report
+from disttrain.spec.status import Progress, Status
+from disttrain.telemetry.standing import APPEARS_AFTER_SECONDS
 from disttrain.topology import lay_out
 
 _SHOWN = {"name", "examples_per_second", "steps_per_second", "budget", "findings"}
@@ -64,8 +65,22 @@ def _report_of(stored: Json) -> Report:
         examples_per_second=progress.examples_per_second,
         steps_per_second=progress.steps_per_second,
     )
-    report.findings = status.findings or diagnosis.diagnose(report)
+    report.findings = status.findings or _before_findings(report, status)
     return report
+
+
+def _before_findings(report: Report, status: Status) -> list[Finding]:
+    """A job whose steps are counted has a budget, even while its status shows no finding."""
+    counting = status.condition("StepMetrics")
+    if status.phase.finished or not counting or counting.reason != "Counting":
+        return diagnosis.diagnose(report)
+    return [
+        Finding(
+            code="Inconclusive",
+            evidence=f"The job is {status.phase} after {report.steps:,} steps, and has no finding yet.",
+            fix=f"Ask again once it has trained for {2 * APPEARS_AFTER_SECONDS} s.",
+        )
+    ]
 
 
 def _write_page(file: Path, reports: list[Report]) -> None:

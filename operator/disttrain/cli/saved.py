@@ -13,6 +13,7 @@ from pathlib import PurePath
 from typing import BinaryIO
 
 from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
 
 from disttrain import diagnosis
 from disttrain.diagnosis import log
@@ -26,6 +27,7 @@ _CHUNK_BYTES = 1 << 20
 _MAX_REPORT_CHARACTERS = 64 << 20
 _JOB_NAME = re.compile(r"[a-z0-9-]+")
 _JSON = re.compile(r"\s*\[?\s*\{")
+_JSON_LINES = re.compile(r"\{.*\}\r?\n\{")
 _MANIFEST = re.compile(r"""(^|["'])kind["']?: *["']?(DistTrainJob|TFJob|MPIJob)\b""", re.MULTILINE)
 
 
@@ -62,7 +64,7 @@ def _reports(chunks: Iterator[str], name: str) -> list[Report]:
         raise InputError("it is a binary file; if it is compressed, unpack it")
     if _MANIFEST.search(head[:MAX_LINE]):
         raise InputError("it is a manifest; give the job's name, or a report from `disttrain run --report`")
-    if not name.lower().endswith(".json") and not (_JSON.match(head) and '"attempts"' in head):
+    if not _is_report(head, name):
         return [_from_log(chain([head], chunks), name)]
     for chunk in chunks:
         if len(head := head + chunk) > _MAX_REPORT_CHARACTERS:
@@ -76,6 +78,13 @@ def _reports(chunks: Iterator[str], name: str) -> list[Report]:
     return [_from_document(each, name) for each in documents]
 
 
+def _is_report(head: str, name: str) -> bool:
+    """Even one that is cut off. Container runtimes and many loggers write a log as lines of JSON."""
+    if _JSON.match(head) and '"format"' in head and '"attempts"' in head:
+        return True
+    return name.lower().endswith(".json") and not _JSON_LINES.match(head)
+
+
 def _from_document(document: object, name: str) -> Report:
     if not isinstance(document, dict) or "format" not in document:
         raise InputError("it is not a report; `disttrain run FILE --report OUT.json` writes one")
@@ -86,6 +95,9 @@ def _from_document(document: object, name: str) -> Report:
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{dotted(first['loc'])}: {first['msg']}; save the report again") from None
+    for field in ("steps", "examples", "examples_per_second", "steps_per_second"):
+        if (getattr(report, field) or 0) < 0:
+            raise InputError(f"{to_camel(field)}: it is negative; save the report again")
     report.findings = diagnosis.diagnose(report)
     return report
 

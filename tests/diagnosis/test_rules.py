@@ -85,6 +85,7 @@ CASES = [
     case("NetworkBound", twice(compute=600, exchange=400), 0.4, 1.65, says="periodic"),
     case("StepTooSmall", twice(compute=8, exchange=19), 0.704, 1.69, says="one worker and no ps", **SERVED),
     case("StepTooSmall", twice(compute=12, exchange=8), 0.4, 1.43, says="4 times larger"),
+    case("StepTooSmall", [record(compute=2, input=2)], 0.5, 1.6, says="2 ms on the framework"),
     case(
         "SparseGradients", twice(SPARSE, compute=50, exchange=50),
         0.5, 1.82, says="10 MB of rows for `table`",

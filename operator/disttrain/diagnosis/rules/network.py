@@ -36,11 +36,7 @@ def find(job: Job) -> Finding | None:
     saved = (job.exchange * (1 - flow.sparse_share) - cure.left) / job.step
     alone = scale_down.one_worker(job)
     if alone and (method is None or alone.saved >= saved):
-        fix, saved, method = (
-            alone.advice,
-            alone.saved,
-            None,
-        )
+        fix, saved, method = alone.advice, alone.saved, None
     return finding("NetworkBound", _evidence(job, flow), fix, loss=loss, saved=saved, exchange=method)
 
 

@@ -13,13 +13,15 @@ def find(job: Job) -> Finding | None:
     if not job.trainers or any(map(eager.is_eager, job.trainers)):
         return None
     exchange = job.exchange if traffic.is_light(job) else 0
-    fixed = exchange + min(job.typical(lambda each: each.seconds("host")), FRAMEWORK_SECONDS)
+    host = min(job.typical(lambda each: each.seconds("host")), FRAMEWORK_SECONDS)
+    # A longer wait is InputBound's, and grows with the batch.
+    fetching = job.typical(lambda each: each.seconds("input"))
+    fixed = exchange + host + (fetching if fetching <= FRAMEWORK_SECONDS else 0)
     loss = fixed / job.step
     if loss < traffic.MATERIAL:
         return None
-    fetching = min(job.typical(lambda each: each.seconds("input")), FRAMEWORK_SECONDS)
     fix = f"Make each device's batch {_LARGER} times larger."
-    saved = (fixed + fetching) / job.step * (1 - 1 / _LARGER)
+    saved = loss * (1 - 1 / _LARGER)
     if exchange and (alone := scale_down.one_worker(job)):
         fix = f"{alone.advice} To keep them, use larger batches."
         saved = alone.saved

@@ -67,3 +67,13 @@ def test_ctrl_c_deletes_the_trial_which_would_also_go_by_itself(space, tmp_path)
     output, _ = study.communicate(timeout=60)
     assert (study.returncode, json.loads(output)["trials"]) == (130, [])
     assert_nothing_is_left(space)
+
+
+def test_a_trial_that_someone_deletes_fails_and_the_others_are_kept(space, tmp_path):
+    study = start(space, tmp_path, "--gpus=1,2")
+    space.finish(pod_of(space, 1))
+    space.kubectl("delete", "dtj", pod_of(space, 2).removesuffix("-worker-0-a1"))
+    output, _ = study.communicate(timeout=100)
+    one, two = json.loads(output)["trials"]
+    assert (study.returncode, one["examplesPerSecond"], two["failure"]["reason"]) == (1, 320, "Lost")
+    assert_nothing_is_left(space)

@@ -14,7 +14,7 @@ def test_the_table_has_margins_and_labels_a_forecast():
     assert wording.rows(study(trial(1, 100), trial(2, 150, margin=0.03))) == [
         (1, 1, "100 ± 1.0%", "1.00x", "100%", "steady"),
         (2, 2, "150 ± 3.0%", "1.50x ± 0.05", "75% ± 2", "steady"),
-        (8, 8, "505 (217 to 539)", "5.1x (2.2 to 5.4)", "63% (27 to 67)", "forecast"),
+        (8, 8, "505 (209 to 561)", "5.1x (2.1 to 5.6)", "63% (26 to 70)", "forecast"),
     ]
 
 
@@ -40,6 +40,11 @@ def test_the_table_has_margins_and_labels_a_forecast():
             [trial(2, 110, findings=low_rank(9))],
             "Use 2 workers with exchange method lowRank.",
             "about 2.0x",
+        ),
+        (
+            [trial(2, 160), trial(4, 240, findings=low_rank(1.5))],
+            "Use 4 workers with exchange method lowRank.",
+            "To stay with native, use 2 workers: it measured 1.60x",
         ),
     ],
 )

@@ -3,6 +3,7 @@ from itertools import count, cycle, repeat
 import pytest
 
 from disttrain.spec.job import Exchange
+from disttrain.spec.report import Failure, Finding, Phase, Report
 from disttrain.spec.status import Progress, Status
 from disttrain.study import sizes, trials
 from disttrain.study.gauge import Gauge, Limits
@@ -53,3 +54,26 @@ def test_a_trial_that_never_steps_fails_with_the_cause():
     trial = trials.outcome(sizes.variant(job(), Axis.WORKERS, 2), gauge, Status())
     assert (trial.ending, trial.examples_per_second) == (Ending.FAILED, None)
     assert trial.failure.message.endswith("--start-seconds (100). No operator has taken the job up.")
+
+
+def test_steps_and_examples_are_never_averaged_together():
+    gauge = Gauge(LIMITS, Exchange(), now=0)
+    for stretch in [
+        *[Progress(steps_per_second=10)] * 8,
+        *[Progress(examples_per_second=320)] * 4,
+        Progress(),
+    ]:
+        gauge.read(stretch, 1)
+    assert (gauge.counts_examples, gauge.rate.value) == (True, 320)
+
+
+@pytest.mark.parametrize(("code", "failed"), [("Stalled", True), ("UnevenShards", True), ("Healthy", False)])
+def test_a_trial_that_hangs_has_no_rate(code, failed):
+    gauge, _ = watch(cycle([50, 150]))
+    findings = [Finding(code=code, evidence="Seen.", fix="Cure.")]
+    given = {"name": "job", "strategy": "", "phase": Phase.FAILED, "attempts": 1, "devices": 2, "steps": 45}
+    stopped = Failure(reason="Interrupted", message="")
+    status = Status(phase=Phase.FAILED, failure=stopped, report=Report(**given, findings=findings))
+    trial = trials.outcome(sizes.variant(job(), Axis.WORKERS, 2), gauge, status)
+    assert (trial.examples_per_second is None) == failed
+    assert trial.failure == (Failure(reason=code, message="Seen. Cure.") if failed else None)

@@ -4,7 +4,7 @@ A larger size, or another method, has to be faster by more than the uncertainty.
 recommended; a promising one is named as the next size to study.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from disttrain.study.result import Recommendation, Study, Trial
@@ -41,10 +41,7 @@ def recommend(study: Study, min_efficiency: float) -> Recommendation | None:
         margin = trial.relative_margin or 0
         if margin > _TOO_NOISY and (trial.efficiency or 0) * (1 + margin) >= min_efficiency:
             return None
-    best, *others = _options(study)
-    for option in others:
-        if option.efficiency >= min_efficiency and _is_faster(option, best):
-            best = option
+    best = _best(_options(study), min_efficiency)
     method = "" if best.trial.devices == 1 else f" with exchange method {best.exchange}"
     return Recommendation(
         size=best.trial.size,
@@ -54,6 +51,14 @@ def recommend(study: Study, min_efficiency: float) -> Recommendation | None:
         advice=f"Use {study.axis.spell(best.trial.size)}{method}.",
         reasons=list(_reasons(study, best, min_efficiency)),
     )
+
+
+def _best(options: Iterable[_Option], min_efficiency: float) -> _Option:
+    best, *others = options
+    for option in others:
+        if option.efficiency >= min_efficiency and _is_faster(option, best):
+            best = option
+    return best
 
 
 def _options(study: Study) -> Iterator[_Option]:
@@ -79,6 +84,7 @@ def _reasons(study: Study, best: _Option, min_efficiency: float) -> Iterator[str
         speed = f"{option.speed_up:.2f}x" if option.measured else f"about {option.speed_up:.1f}x"
         return f"{speed} the speed of {spell(baseline.size)}, at {option.efficiency:.0%} efficiency"
 
+    as_run = [_Option(each, each.exchange) for each in study.measured]
     if not best.measured:
         yield (
             f"Expect {figures(best)}. That is an estimate from the trial's time budget: with "
@@ -88,6 +94,9 @@ def _reasons(study: Study, best: _Option, min_efficiency: float) -> Iterator[str
             f"Set {best.trial.setting} and `exchange.method: {best.exchange}`, "
             "then study again and check the model's accuracy."
         )
+        plain = _best(as_run, min_efficiency)
+        measured = "" if plain.trial is baseline else f": it measured {figures(plain)}"
+        yield f"To stay with {best.trial.exchange}, use {spell(plain.trial.size)}{measured}."
     elif best.trial is baseline:
         yield f"No larger size was both faster and at least {min_efficiency:.0%} efficient."
         yield f"Set {best.trial.setting}."
@@ -95,7 +104,7 @@ def _reasons(study: Study, best: _Option, min_efficiency: float) -> Iterator[str
         yield f"It measured {figures(best)}."
         yield f"Set {best.trial.setting}."
 
-    fastest = max((_Option(each, each.exchange) for each in study.measured), key=lambda each: each.speed_up)
+    fastest = max(as_run, key=lambda each: each.speed_up)
     if fastest.trial is not best.trial and _is_faster(fastest, best):
         yield f"If time matters more than cost, {spell(fastest.trial.size)} measured {figures(fastest)}."
     problem = next((each for each in best.trial.findings if each.is_problem and not each.exchange), None)

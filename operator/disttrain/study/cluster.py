@@ -3,12 +3,16 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+from disttrain.errors import InputError
 from disttrain.kube import objects
+from disttrain.kube.api import ApiError
 from disttrain.kube.client import Client
 from disttrain.spec.job import RunPolicy
 from disttrain.spec.model import Json
+from disttrain.spec.report import Failure, Phase
 from disttrain.spec.status import Progress, Status
 from disttrain.study.gauge import Gauge, Limits
 from disttrain.study.sizes import Variant
@@ -47,13 +51,17 @@ class ClusterBackend:
     async def run(self, variant: Variant, show: Show, interrupted: asyncio.Event) -> tuple[Gauge, Status]:
         overlap = WINDOW_SECONDS / PROGRESS_INTERVAL_SECONDS
         gauge = Gauge(self._limits, variant.job.spec.exchange, time.monotonic(), overlap)
-        [job] = await self._client.submit([variant.job])
         try:
-            status = await self._watch(job, gauge, show, interrupted)
-        finally:
-            await self._client.discard(job)
-        await self._client.await_no_pods(job, _PATIENCE_SECONDS, unless=interrupted)
-        return gauge, status
+            [job] = await self._client.submit([variant.job])
+            try:
+                return gauge, await self._watch(job, gauge, show, interrupted)
+            finally:
+                with suppress(ApiError):  # Then it goes by itself.
+                    await self._client.discard(job)
+                    await self._client.await_no_pods(job, _PATIENCE_SECONDS, unless=interrupted)
+        except (ApiError, InputError) as error:  # The trials so far are worth keeping.
+            failure = Failure(reason="Lost", message=f"Its job was refused, deleted or out of reach. {error}")
+            return gauge, Status(phase=Phase.FAILED, failure=failure)
 
     async def _watch(self, job: Json, gauge: Gauge, show: Show, interrupted: asyncio.Event) -> Status:
         progress, give_up_time = Progress(), None

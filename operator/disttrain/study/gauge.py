@@ -43,10 +43,13 @@ class Gauge:
 
     def read(self, stretch: Progress, seconds: float) -> None:
         """Takes the rates over the latest `seconds`."""
-        self.counts_examples = stretch.examples_per_second is not None
-        rate = stretch.examples_per_second if self.counts_examples else stretch.steps_per_second
-        if rate is not None and not self.ending:
-            self._readings.append(Reading(rate, seconds))
+        in_examples = stretch.examples_per_second is not None
+        rate = stretch.examples_per_second if in_examples else stretch.steps_per_second
+        if rate is None or self.ending:
+            return
+        if in_examples != self.counts_examples:  # Steps and examples have no mean.
+            self.counts_examples, self._readings = in_examples, []
+        self._readings.append(Reading(rate, seconds))
 
     def look(self, progress: Progress, now: float) -> None:
         if self.ending:

@@ -13,6 +13,7 @@ from disttrain.study.sizes import Variant
 
 Show = Callable[[Gauge, Status], None]
 _STOPPED = ("Interrupted", "DeadlineExceeded")
+_HUNG = ("Stalled", "UnevenShards")
 _WARM_UP_STEPS = 3
 
 
@@ -73,6 +74,11 @@ def _failure(gauge: Gauge, status: Status) -> Failure | None:
         why = state.message if state else "No operator has taken the job up."
         message = f"It took no step within --start-seconds ({gauge.limits.start_seconds}). {why}"
         return Failure(reason="NoSteps", message=message)
+    if gauge.ending is Ending.TIME_LIMIT and status.report:
+        # Its readings end where it hung, and may look as good as any.
+        for each in status.report.findings:
+            if each.code in _HUNG:
+                return Failure(reason=each.code, message=f"{each.evidence} {each.fix}", replica=each.replica)
     was_stopped = gauge.ending and status.failure and status.failure.reason in _STOPPED
     if status.phase is Phase.SUCCEEDED or was_stopped:
         return None

@@ -13,14 +13,19 @@ METRIC = "disttrain_job_scaling_efficiency_ratio"
 def run(space, name, workers, examples_per_second, group=GROUP, gpus=0):
     """A job that has succeeded. The rate is each worker's."""
     space.apply(document(name, {"worker": {"replicas": workers, "gpus": gpus}}, scalingGroup=group))
+    end(space, name, workers, examples_per_second)
+    return space.await_status("Succeeded", name)
+
+
+def end(space, name, workers, examples_per_second, code=0):
     steady = {"steps": 10, "examples": examples_per_second, "seconds": 1}
     totals = {"steps": 13, "examples": examples_per_second, "steady": steady}
     final = json.dumps({"format": 1, "source": "loop", "totals": totals})
     pods = {f"{name}-worker-{index}-a1" for index in range(workers)}
     wait_until(lambda: pods <= space.pods().keys(), "the pods")
     for pod in pods:
-        space.set_state(pod, {"terminated": {"exitCode": 0, "message": final}}, phase="Succeeded")
-    return space.await_status("Succeeded", name)
+        state = {"terminated": {"exitCode": code, "message": final}}
+        space.set_state(pod, state, phase="Failed" if code else "Succeeded")
 
 
 def versions(space):
@@ -63,3 +68,15 @@ def test_a_damaged_record_is_replaced(space):
     assert run(space, "one", 1, 400)["scaling"]["efficiency"] == 1
     [text] = space.get(f"configmap/{NAME}")["data"].values()
     assert json.loads(text).items() >= {"group": GROUP, "job": "one", "examplesPerSecond": 400}.items()
+
+
+def test_a_job_between_attempts_keeps_its_efficiency_and_takes_its_series_when_deleted(space, operator):
+    def efficiency():
+        return operator.values(METRIC, namespace=space.name, train_job="again")
+
+    run(space, "one", 1, 400)
+    space.apply(document("again", {"worker": 1}, scalingGroup=GROUP, runPolicy={"backoffLimit": 1}))
+    end(space, "again", 1, 300, code=137)
+    assert wait_until(efficiency, "the efficiency") == [0.75]
+    space.kubectl("delete", "dtj/again")
+    wait_until(lambda: not efficiency(), "the series to go")

@@ -62,8 +62,10 @@ class Baselines:
         except ApiError as error:
             log.warning("No baseline for %s/%s: %s", job.namespace, job.name, error)
             return False
-        if status.progress and run.examples_per_second is not None:
-            run = run.model_copy(update={"examples_per_second": status.progress.examples_per_second or 0})
+        # A job that is suspended, or warms up again, has no recent rate and keeps its mean.
+        recent = status.progress.examples_per_second if status.progress else None
+        if recent is not None and run.examples_per_second is not None:
+            run = run.model_copy(update={"examples_per_second": recent})
         status.scaling = group.compare(run, baseline)
         if status.report:
             status.report.scaling_efficiency = status.scaling.efficiency

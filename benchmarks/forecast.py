@@ -4,11 +4,13 @@ The collectives are TensorFlow's own, between network namespaces on a switch wit
 step only waits, so that eight workers fit on a small machine. Needs root and 5 GB; takes about 3 minutes.
 """
 
+import argparse
 import json
 import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -20,7 +22,8 @@ KNOWN, HELD_OUT = (1, 2, 3), (4, 8)
 CASES = ((0.3, 500_000), (0.2, 2_000_000), (0.05, 4_000_000))
 """Seconds of compute, and bytes of gradients."""
 LINK = "tbf rate 100mbit burst 32kb latency 50ms"
-BATCH, STEPS, TARGET = 32, 10, 0.15
+BATCH, TARGET = 32, 0.15
+PATIENCE_SECONDS = 300
 ENV = {"NO_GCE_CHECK": "true", "GCE_METADATA_IP": "127.0.0.1:9", "TF_CPP_MIN_LOG_LEVEL": "2"}
 
 
@@ -60,12 +63,13 @@ def switched_hosts(count: int) -> Iterator[list[int]]:
         yield hosts
 
 
-def measure(hosts: list[int]) -> list[scaling.Rate]:
+def measure(hosts: list[int], steps: int) -> list[scaling.Rate]:
     """The whole job's rate in each case."""
+    print(f"Measuring at size {len(hosts)}", file=sys.stderr)
     cluster = {"worker": [f"{address(host)}:2222" for host in range(len(hosts))]}
-    command = [sys.executable, str(SCRIPT), str(STEPS), *(f"{wait}:{size}" for wait, size in CASES)]
-    with ExitStack() as stack:
-        outputs = []
+    command = [sys.executable, str(SCRIPT), str(steps), *(f"{wait}:{size}" for wait, size in CASES)]
+    with ExitStack() as stack, ThreadPoolExecutor(len(hosts)) as threads, ExitStack() as kills:
+        lines = []
         for index, holder in enumerate(hosts):
             config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
             worker = subprocess.Popen(
@@ -74,25 +78,32 @@ def measure(hosts: list[int]) -> list[scaling.Rate]:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
             )
-            outputs.append(stack.enter_context(worker).stdout)
-            stack.callback(worker.kill)
-        first, *_ = [json.loads(each.readline()) for each in outputs]
+            lines.append(threads.submit(stack.enter_context(worker).stdout.readline))
+            kills.callback(worker.kill)
+        # The peers of a worker that dies would wait for it for ever.
+        if not all(each.result() for each in as_completed(lines, PATIENCE_SECONDS)):
+            raise SystemExit(f"One of {len(hosts)} workers died. If it said nothing above, memory ran out.")
     return [
         scaling.mean_rate([scaling.Reading(BATCH * len(hosts) / each, each) for each in durations])
-        for durations in first
+        for durations in json.loads(lines[0].result())
     ]
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=10, help="steps to time in each case")
+    steps = parser.parse_args().steps
+    if steps < scaling.MIN_READINGS:
+        parser.error(f"--steps: a margin needs at least {scaling.MIN_READINGS}")
     with switched_hosts(max(HELD_OUT)) as hosts:
-        rates = {size: measure(hosts[:size]) for size in (*KNOWN, *HELD_OUT)}
+        rates = {size: measure(hosts[:size], steps) for size in (*KNOWN, *HELD_OUT)}
 
     print("Emulated: real collectives at 100 Mbit/s, and a compute step that only waits. Examples/s.\n")
     print(
         "| compute, gradients | at 1, 2, 3 | workers | forecast (range) | measured | error | ideal's error |"
     )
     print("|---|---|--:|--:|--:|--:|--:|")
-    errors = []
+    errors, covered = [], 0
     for case, (wait, gradient_bytes) in enumerate(CASES):
         known = {size: rates[size][case] for size in KNOWN}
         for size in HELD_OUT:
@@ -100,15 +111,17 @@ def main() -> None:
             if forecast is None:
                 raise SystemExit(f"No curve fits {known}.")
             errors.append(forecast.rate / actual.value - 1)
+            covered += forecast.low <= actual.value <= forecast.high
             print(
                 f"| {wait * 1000:.0f} ms, {gradient_bytes / 1e6:g} MB "
                 f"| {', '.join(f'{each.value:.1f}' for each in known.values())} | {size} "
-                f"| {forecast.rate:.0f} ({forecast.low:.0f}-{forecast.high:.0f}) "
+                f"| {forecast.rate:.0f} ({forecast.low:.0f} to {forecast.high:.0f}) "
                 f"| {actual.value:.0f} ± {actual.margin:.1%} | {errors[-1]:+.1%} "
                 f"| {size * known[1].value / actual.value - 1:+.0%} |"
             )
     worst = max(map(abs, errors))
     print(f"\nThe largest error is {worst:.1%}; the target is {TARGET:.0%}.")
+    print(f"Of the {len(errors)} measured rates, {covered} lie within the forecast's range.")
     raise SystemExit(int(worst > TARGET))
 
 

@@ -44,6 +44,12 @@ def test_two_sizes_leave_the_shape_open_and_the_range_says_so():
     assert forecast.low < 100 < 250 < forecast.rate
 
 
+def test_the_range_widens_with_distance_even_where_one_curve_alone_fits():
+    measured = {n: Rate(100 * n / (1 + (n - 1) / n), 0.001) for n in (1, 2, 4)}
+    near, far = (scaling.forecast(measured, size, synchronous=True) for size in (8, 1024))
+    assert far.high / far.rate > near.high / near.rate + 0.1
+
+
 @pytest.mark.parametrize("rates", [{1: 100}, {1: 100, 2: 20, 3: 290}, {1: 100, 2: 400}, {16: 100, 32: 200}])
 def test_no_forecast_without_grounds(rates):
     assert scaling.forecast({n: Rate(each) for n, each in rates.items()}, 8, synchronous=True) is None

@@ -6,7 +6,7 @@ examples in a step change with the size. Where the measurements cannot support a
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import hypot, sqrt
+from math import hypot, log2, sqrt
 from typing import NamedTuple
 
 MIN_READINGS = 3
@@ -64,7 +64,7 @@ def forecast(measured: Mapping[int, Rate], size: int, *, synchronous: bool) -> P
     """The rate at `size`, from the rates at other sizes. None where they are too few, noisy or irregular.
 
     The simplest curve that passes within the margins gives the rate. The range also covers every other curve
-    that does, and each measurement being off by its margin.
+    that does and each measurement being off by its margin, and widens with every doubling beyond the largest.
     """
     if len(measured) < 2 or size < min(measured):
         return None
@@ -85,8 +85,8 @@ def forecast(measured: Mapping[int, Rate], size: int, *, synchronous: bool) -> P
         return None
     refits = (_fit(shape, nudged) for nudged in _nudged(costs, margins) for shape in shapes)
     rates = [size / each.cost(size) for each in [*close, *(c for c in refits if c and miss(c) <= 1.001)]]
-    slack = max(error, _LEAST_MARGIN)
-    return Prediction(rates[0], min(rates) * (1 - slack), max(rates) * (1 + slack))
+    slack = (1 + max(error, _LEAST_MARGIN)) ** (1 + max(log2(size / max(measured)), 0))
+    return Prediction(rates[0], min(rates) / slack, max(rates) * slack)
 
 
 # A curve gives the worker-seconds that an example costs at size n: its own work, plus some of these terms.

@@ -77,3 +77,15 @@ def test_marks_lie_in_the_plot_and_the_ideal_starts_at_the_baseline(scale):
         for mark in [*plot.measured, *plot.forecast]:
             assert plot.LEFT < mark.x < plot.RIGHT
             assert plot.TOP <= mark.top <= mark.y <= mark.bottom <= plot.BOTTOM
+
+
+def test_doublings_are_evenly_spaced():
+    for plot in charts.scaling_plots(study(trial(1, 100), trial(2, 190), trial(4, 350))):
+        (one, two, four, eight), labels = zip(*plot.x_ticks, strict=True)
+        assert labels == ("1", "2", "4", "8")
+        assert [two - one, four - two] == pytest.approx([eight - four] * 2, abs=0.2)
+
+
+def test_a_study_without_advice_says_so_and_why_before_its_figures():
+    text = Page(study_page(study(trial(1, 100), trial(2, 90, margin=0.9)))).text
+    assert text.index("No size can be") < text.index("vary too much") < text.index("Scaling against ideal")

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from math import ceil, floor, log10
+from math import ceil, floor, log, log10
 from typing import ClassVar, NamedTuple
 
 from disttrain.spec.signals import PHASES
 from disttrain.study import wording
 from disttrain.study.result import Study
 
-_LEAST_TICK_GAP = 22
+_LEAST_TICK_GAP = 44
 _HEADROOM = 1.15
 """Above the highest figure. The ideal may leave the plot, so that it does not flatten the rest."""
 
@@ -91,9 +91,9 @@ def _plot(
     first, last = figures[0].size, figures[-1].size
 
     def x(size: int) -> float:
-        return round(
-            Plot.LEFT + (Plot.RIGHT - Plot.LEFT) * (0.06 + 0.88 * (size - first) / (last - first)), 1
-        )
+        """Logarithmic, or the forecasts would squeeze the sizes that were run into a corner."""
+        along = log(size / first) / log(last / first)
+        return round(Plot.LEFT + (Plot.RIGHT - Plot.LEFT) * (0.06 + 0.88 * along), 1)
 
     def y(value: float) -> float:
         return round(Plot.BOTTOM - (Plot.BOTTOM - Plot.TOP) * value / levels[-1], 1)

@@ -96,7 +96,7 @@ def _alone(suite: Suite, one: Trial, n: int) -> Iterator[Case]:
         faults = {"callback": 2 * strong, "checkpoint": 2 * weak}
         yield Case(("CallbackBound", "CheckpointBound"), replace(one, faults=faults))
     else:
-        faults = {"retrace": suite.retrace_every[1], "callback": suite.callback_seconds[0]}
+        faults = {"retrace": suite.retrace_every[1], "callback": 2 * suite.callback_seconds[0]}
         yield Case(("Retracing", "CallbackBound"), replace(one, faults=faults))
 
 

@@ -120,7 +120,7 @@ def batches(context=None):
 
 
 def distributed_batches():
-    options = tf.distribute.InputOptions(experimental_fetch_to_device="input" not in FAULTS)
+    options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=0 if "input" in FAULTS else 1)
     return strategy.distribute_datasets_from_function(batches, options)
 
 

@@ -72,3 +72,13 @@ def test_unknown_examples_give_no_figure():
     assert (result.recommendation, result.forecasts, result.trials[1].speed_up) == (None, [], None)
     assert result.notes[0].startswith("Inconclusive")
     assert "spec.batchSize" in result.notes[1]
+
+
+def test_nothing_beyond_a_size_that_failed_is_suggested():
+    failed = trial(4, None, ending=Ending.FAILED, failure=Failure(reason="Stalled", message=""))
+    *_, last = study(trial(1, 100), trial(2, 199), failed).recommendation.reasons
+    assert last == "The trial with 4 workers failed; cure that before you try more."
+
+
+def test_a_forecast_has_three_digits():
+    assert wording.rows(study(trial(1, 12_345), trial(2, 24_690)))[-1].rate.startswith("98,800 (")

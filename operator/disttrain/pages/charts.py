@@ -103,7 +103,8 @@ def _plot(
         labelled += [each.size] * (x(each.size) - x(labelled[-1]) >= _LEAST_TICK_GAP)
 
     def mark(each: _Figure) -> Mark:
-        label = spell(each.value) if each.size in labelled else ""
+        value = wording.rough(each.value) if each in forecast else each.value
+        label = spell(value) if each.size in labelled else ""
         return Mark(x(each.size), y(each.value), y(each.high), y(each.low), label)
 
     return Plot(

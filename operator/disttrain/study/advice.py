@@ -111,6 +111,8 @@ def _reasons(study: Study, best: _Option, min_efficiency: float) -> Iterator[str
     if problem:
         yield f"That trial also found {problem.code}; curing it may change the best size."
     larger = [each for each in study.forecasts if each.size > best.trial.size]
-    if promising := [each for each in larger if each.efficiency >= min_efficiency]:
+    if failed := [each for each in study.trials if each.failure and each.size > best.trial.size]:
+        yield f"The trial with {spell(failed[0].size)} failed; cure that before you try more."
+    elif promising := [each for each in larger if each.efficiency >= min_efficiency]:
         largest = promising[-1]
         yield f"The forecast for {spell(largest.size)} is {largest.efficiency:.0%} efficiency; try it next."

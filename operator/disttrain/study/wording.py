@@ -23,6 +23,11 @@ def rate(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def rough(value: float) -> float:
+    """To the digits that a forecast can carry."""
+    return float(f"{value:.3g}")
+
+
 def trial_row(trial: Trial) -> Row:
     row = Row(trial.size, trial.devices, "-", "-", "-", trial.ending.value)
     if trial.examples_per_second:
@@ -43,7 +48,7 @@ def _forecast_row(forecast: Forecast) -> Row:
     return Row(
         forecast.size,
         forecast.devices,
-        "{} ({} to {})".format(*map(rate, rates)),
+        "{} ({} to {})".format(*(rate(rough(each)) for each in rates)),
         "{:.1f}x ({:.1f} to {:.1f})".format(*(forecast.speed_up * each for each in scales)),
         "{:.0f}% ({:.0f} to {:.0f})".format(*(100 * forecast.efficiency * each for each in scales)),
         "forecast",

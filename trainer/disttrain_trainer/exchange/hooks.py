@@ -64,6 +64,10 @@ def install(keras: ModuleType) -> None:
         _settle_before(tf.train.Checkpoint, "_write", "Checkpoint.save")
         _settle_before(tf.saved_model, "save", "tf.saved_model.save")
         _patch(MirroredVariable, "_get_cross_replica", _settle_if_trainable)
+        _patch(keras.optimizers.Optimizer, "finalize_variable_values", _unsettle_if_overwritten)
+        if not hasattr(keras, "ops"):
+            scaling = sys.modules[keras.mixed_precision.LossScaleOptimizer.__module__]
+            _patch(scaling, "_is_all_finite", _agree_on_finite)
 
 
 def _patch(owner: type | ModuleType, name: str, replacement: Callable[..., Any]) -> None:
@@ -124,9 +128,13 @@ def _among_workers() -> bool:
     return in_replica and hasattr(extended, "_host_cross_device_ops") and extended._num_workers > 1
 
 
-def _agree_on_finite(original: Callable[..., Any], optimizer: Any, gradients: Any) -> Any:
-    """Keras 3 lets each worker skip an overflowed step alone, which leaves the others waiting."""
-    finite = original(optimizer, gradients)
+def _agree_on_finite(original: Callable[..., Any], *arguments: Any) -> Any:
+    """Have all devices skip a step that overflowed on any.
+
+    Keras 3 lets each worker skip it alone, which leaves the others waiting. tf-keras asks only a worker's
+    first device, after the exchange, and under `periodic` that has seen no other device's gradient.
+    """
+    finite = original(*arguments)
     if _chosen.method == "native" or not _among_workers():
         return finite
     return tf.distribute.get_replica_context().all_reduce("SUM", tf.cast(~finite, tf.float32)) < 1
@@ -145,6 +153,13 @@ def _settle_if_trainable(original: Callable[..., Any], variable: Any) -> Any:
     if variable.trainable:
         periodic.settle("a read of the weights")
     return original(variable)
+
+
+def _unsettle_if_overwritten(original: Callable[..., Any], optimizer: Any, var_list: Any) -> None:
+    """With `use_ema`, the end of training replaces the weights by each device's own moving average."""
+    original(optimizer, var_list)
+    if optimizer.use_ema:
+        periodic.unsettle()
 
 
 def _at_exit() -> None:

@@ -38,6 +38,8 @@ class Periodic(Method):
         self._weights_by_device = list(zip(*(variable.values for variable in self._variables)))
         self._average_in_graph = tf.function(self._average_all, autograph=False)
         self._met_at = 0
+        self._repeats = 0
+        self.overwritten = False
         _instances.append(self)
 
     def sum(self, bucket: Sequence[Gradient], wire: Wire) -> list[tf.Tensor]:
@@ -61,13 +63,16 @@ class Periodic(Method):
         return averages
 
     def settle(self) -> bool:
-        """Average, unless no step was taken since the last try. False if some worker did not come."""
+        """Average, unless no weight has changed since the last try. False if some worker did not come."""
         steps = int(self._steps.numpy())
-        if steps == self._met_at:
+        if steps == self._met_at and not self.overwritten:
             return True
-        self._met_at = steps
+        # A barrier's name serves once.
+        self._repeats = self._repeats + 1 if steps == self._met_at else 0
+        self._met_at, self.overwritten = steps, False
+        barrier = f"disttrain-{self._serial}-{steps}-{self._repeats}"
         try:
-            context.context().wait_at_barrier(f"disttrain-{self._serial}-{steps}", MEETING_SECONDS * 1000)
+            context.context().wait_at_barrier(barrier, MEETING_SECONDS * 1000)
         except tf.errors.OpError:
             return False
         self._average_in_graph()
@@ -92,6 +97,12 @@ def settle(occasion: str) -> None:
             f"Not every worker reached {occasion} within {MEETING_SECONDS} s, so periodic did not average "
             "there, and this worker used its own weights. Have every worker do the same."
         )
+
+
+def unsettle() -> None:
+    """Have the next `settle` average, with or without a step: something else has changed the weights."""
+    for each in _instances:
+        each.overwritten = True
 
 
 def _average_slices(

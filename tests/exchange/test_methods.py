@@ -31,7 +31,10 @@ GROUPS = {
             "huge": "native fp16",
             "sparse_and_missing": "native exact periodic",
             "mixed_with_nan": "exact periodic",
+            "moving_average": "periodic",
             "feedback": "lowRank",
+            "feedback_of_factors": "lowRank",
+            "product_users": "exact lowRank auto",
             "resumed": "native lowRank periodic",
             "decisions": "auto",
             "turns": "periodic",
@@ -50,7 +53,7 @@ GROUPS = {
             "legacy": "native exact",
             "own_aggregator": "native fp16",
             "sparse_and_missing": "native lowRank",
-            "mixed_with_nan": "native fp16 lowRank",
+            "mixed_with_nan": "native fp16 lowRank periodic",
         },
     ),
     "three workers on tf215": (3, "keras", 1, {"untrained": "native", "loop": EVERY}),
@@ -62,7 +65,8 @@ CASES = [
     for scenario, methods in scenarios.items()
     for method in methods.split()
 ]
-TRAINED = [case for case in CASES if case[1] not in ("untrained", "feedback", "decisions", "turns")]
+NO_MODEL_TRAINED = ("untrained", "feedback", "feedback_of_factors", "product_users", "decisions", "turns")
+TRAINED = [case for case in CASES if case[1] not in NO_MODEL_TRAINED]
 # How far a method's weights may lie from TensorFlow's own, as a share of how far training moved them.
 TOLERANCE = {"exact": 1e-3, "auto": 0.5, "fp16": 5e-3, "lowRank": 0.5, "periodic": 0.25}
 
@@ -150,10 +154,25 @@ def test_periodic_reaches_every_weight_within_a_period(results):
     assert (first[-1] == -1).all()
 
 
-def test_error_feedback_delivers_what_low_rank_left_out(results):
-    errors = results.workers("keras3", "feedback", "lowRank")[0]["errors"]
-    assert errors[0] > 0.5
-    assert errors[-1] < 0.01
+@pytest.mark.parametrize("scenario", ["feedback", "feedback_of_factors"])
+def test_error_feedback_delivers_what_low_rank_left_out_and_outlives_a_nan(results, scenario):
+    for worker in results.workers("keras3", scenario, "lowRank"):
+        assert worker["nan_passed_on"]
+        assert worker["errors"][0] > 0.5
+        assert worker["errors"][-1] < 0.01
+
+
+def test_low_rank_sends_the_same_whether_or_not_it_sees_factors(results):
+    whole, factored = (
+        results.workers("keras3", scenario, "lowRank")[0]["errors"]
+        for scenario in ("feedback", "feedback_of_factors")
+    )
+    assert factored[:2] == pytest.approx(whole[:2], rel=0.01)
+
+
+@pytest.mark.parametrize("method", ["exact", "lowRank", "auto"])
+def test_a_gradient_that_travels_as_factors_is_not_also_multiplied_out(results, method):
+    assert results.workers("keras3", "product_users", method)[0]["users"] == []
 
 
 @pytest.mark.parametrize("method", ["lowRank", "periodic"])

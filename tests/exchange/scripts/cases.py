@@ -179,7 +179,7 @@ def dataset(poisoned_step=None):
         x = np.random.default_rng(WORKER + 1).normal(size=(7 * int(devices), 8, WIDTH)).astype("float32")
         y = x @ TRUTH
         if WORKER == 1 and poisoned_step is not None:
-            y[poisoned_step * int(devices)] = np.nan
+            y[(poisoned_step + 1) * int(devices) - 1] = np.nan  # The worker's last device.
         return tf.data.Dataset.from_tensor_slices((x, y))
 
     return strategy.distribute_datasets_from_function(of_worker)
@@ -197,6 +197,15 @@ def fit_in_loops():
     return fit(steps_per_execution=3)
 
 
+def moving_average():
+    """Validation reads the weights, and only then does `fit` replace them by their moving average."""
+    with strategy.scope():
+        model = network()
+        model.compile(optimizer=sgd(use_ema=True, ema_momentum=0.5), loss="mse")
+    model.fit(dataset(), steps_per_epoch=7, validation_data=dataset(), validation_steps=1, verbose=0)
+    return outcome(model)
+
+
 def mixed_with_nan():
     keras.mixed_precision.set_global_policy("mixed_float16")
     with strategy.scope():
@@ -207,23 +216,52 @@ def mixed_with_nan():
     return outcome(model)
 
 
-def feedback():
-    """One gradient and then zeros: all that arrives after the first step is what error feedback kept."""
+def feedback(as_factors=False):
+    """One gradient and then zeros: all that arrives after the first step is what error feedback kept.
+
+    Every worker has a gradient of its own. The second step is NaN on one of them, and its update is undone.
+    """
     with strategy.scope():
-        weight = tf.Variable(tf.zeros([256, 256]))
+        weight = tf.Variable(tf.zeros([300, 256]))
         optimizer = keras.optimizers.SGD(1.0)
     random = np.random.default_rng(0)
-    gradient = (random.normal(size=(256, 12)) @ random.normal(size=(12, 256))).astype("float32")
+    xs, dys = (random.normal(size=(REPLICAS, 6, length)).astype("float32") for length in weight.shape)
+    total = np.concatenate(xs).T @ np.concatenate(dys)
 
-    @tf.function(autograph=False)
-    def step(value):
-        strategy.run(lambda: optimizer.apply_gradients([(value / REPLICAS, weight)]))
+    def apply(dy):
+        product = tf.matmul(xs[WORKER], dy, transpose_a=True)
+        optimizer.apply_gradients([(product if as_factors else product + 0, weight)])
+
+    step = tf.function(lambda dy: strategy.run(apply, args=(dy,)), autograph=False)
+    step(tf.constant(dys[WORKER]))
+    first = weight.numpy()
+    step(tf.fill([6, 256], np.nan if WORKER else 0.0))
+    passed_on = bool(np.isnan(weight.numpy()).any())
+    weight.assign(first)
 
     errors = []
-    for index in range(12):
-        step(tf.constant(gradient * (index == 0)))
-        errors.append(float(np.linalg.norm(weight.numpy() + gradient) / np.linalg.norm(gradient)))
-    return {"errors": errors}
+    for _ in range(12):
+        errors.append(float(np.linalg.norm(weight.numpy() + total) / np.linalg.norm(total)))
+        step(tf.zeros([6, 256]))
+    return {"errors": errors, "nan_passed_on": passed_on}
+
+
+def feedback_of_factors():
+    return feedback(as_factors=True)
+
+
+def product_users():
+    """Traces a step, and names the operations that keep a dense layer's whole gradient in its graph."""
+    with strategy.scope():
+        weight, optimizer = tf.Variable(tf.zeros([WIDTH, HIDDEN])), sgd()
+    products = []
+
+    def apply():
+        products.append(tf.matmul(tf.ones([8, WIDTH]), tf.ones([8, HIDDEN]), transpose_a=True))
+        optimizer.apply_gradients([(products[-1], weight)])
+
+    tf.function(lambda: strategy.run(apply), autograph=False).get_concrete_function()
+    return {"users": [op.type for op in products[-1].consumers()]}
 
 
 def turns():

@@ -24,8 +24,16 @@ _LEAST_SAVING = 4
 
 
 class _State(NamedTuple):
-    error: tf.Variable
-    right: tf.Variable
+    """The error is `owed - leftᵀ·own_right`. Subtracting at once would cost a pass over the whole matrix.
+
+    Thin matrices have a row for each direction.
+    """
+
+    owed: tf.Variable
+    left: tf.Variable
+    own_right: tf.Variable
+    # Where the next power iteration starts, alike on all devices.
+    start: tf.Variable
 
 
 class LowRank(Exact):
@@ -38,25 +46,18 @@ class LowRank(Exact):
         if not chosen:
             return super().sum(bucket, wire)
         states = [self._state(bucket[index].variable, wire) for index in chosen]
-        owed = [
-            tf.reshape(bucket[index].value, state.error.shape) + state.error
-            for index, state in zip(chosen, states)
-        ]
+        owed, lefts = zip(*(_add_and_project(bucket[index], state) for index, state in zip(chosen, states)))
         # The left factors only choose directions, so rounding them loses nothing that error feedback misses.
-        lefts = [_project(bucket[index], matrix, state) for index, matrix, state in zip(chosen, owed, states)]
-        lefts = [_orthonormal(left) for left in wire.sum([tf.cast(left, tf.bfloat16) for left in lefts])]
+        lefts = tuple(map(_orthonormal, wire.sum([tf.cast(left, tf.bfloat16) for left in lefts])))
 
-        outgoing = [gradient.value for gradient in bucket]
-        for index, matrix, left in zip(chosen, owed, lefts):
-            outgoing[index] = tf.transpose(tf.matmul(left, matrix, transpose_a=True))
-        sums = wire.sum(outgoing)
+        own_rights = {index: tf.matmul(left, matrix) for index, left, matrix in zip(chosen, lefts, owed)}
+        sums = wire.sum([own_rights.get(index, gradient.value) for index, gradient in enumerate(bucket)])
 
         for index, state, matrix, left in zip(chosen, states, owed, lefts):
             right = sums[index]
-            sent = tf.matmul(left, right, transpose_b=True)
-            remember = functools.partial(_remember, state, matrix, sent, right, wire.size)
+            remember = functools.partial(_remember, state, matrix, left, own_rights[index], right)
             tf.cond(tf.reduce_all(tf.math.is_finite(right)), remember, lambda: None)
-            sums[index] = tf.reshape(sent, bucket[index].variable.shape)
+            sums[index] = tf.reshape(tf.matmul(left, right, transpose_a=True), bucket[index].variable.shape)
         return sums
 
     def _pays(self, variable: tf.Variable) -> bool:
@@ -67,10 +68,12 @@ class LowRank(Exact):
 
     def _state(self, variable: tf.Variable, wire: Wire) -> _State:
         if variable.ref() not in self._states:
-            rows, columns = _as_matrix(variable)
+            rank, (rows, columns) = self._settings.rank, _as_matrix(variable)
             self._states[variable.ref()] = _State(
                 local_variable(lambda: tf.zeros([rows, columns]), wire.device),
-                local_variable(lambda: _random_directions(columns, self._settings.rank), wire.device),
+                local_variable(lambda: tf.zeros([rank, rows]), wire.device),
+                local_variable(lambda: tf.zeros([rank, columns]), wire.device),
+                local_variable(lambda: _random_directions(rank, columns), wire.device),
             )
         return self._states[variable.ref()]
 
@@ -79,38 +82,52 @@ def _as_matrix(variable: tf.Variable) -> tuple[int, int]:
     return variable.shape[:-1].num_elements(), variable.shape[-1]
 
 
-def _random_directions(length: int, count: int) -> tf.Tensor:
+def _random_directions(count: int, length: int) -> tf.Tensor:
     """The same on every device, and no draw on the script's random numbers."""
-    return tf.random.stateless_normal([length, count], seed=[length, count])
+    return tf.random.stateless_normal([count, length], seed=[length, count])
 
 
-def _project(gradient: Gradient, owed: tf.Tensor, state: _State) -> tf.Tensor:
-    """Return `owed` times the right factor. From factors, that is ready to leave before `owed` exists."""
+def _add_and_project(gradient: Gradient, state: _State) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return the gradient plus the error, and that matrix's left factor."""
     if gradient.factors is None:
-        return tf.matmul(owed, state.right)
+        unsend = tf.matmul(state.left, -state.own_right, transpose_a=True)
+        owed = tf.add_n([unsend, tf.reshape(gradient.value, state.owed.shape), state.owed])
+        return owed, _project(owed, state.start)
+
+    # What the last step sent is a product too, so one multiplication adds the gradient and takes that away.
     x, dy = gradient.factors
-    left = tf.matmul(state.error, state.right) + tf.matmul(x, tf.matmul(dy, state.right), transpose_a=True)
-    return tf.ensure_shape(left, [owed.shape[0], state.right.shape[1]])
+    x, dy = tf.concat([x, state.left], 0), tf.concat([dy, -state.own_right], 0)
+    owed = tf.matmul(x, dy, transpose_a=True) + state.owed
+    # This does not wait for `owed`, and so travels while that is computed.
+    left = _project(state.owed, state.start) + tf.matmul(tf.matmul(state.start, dy, transpose_b=True), x)
+    return owed, left
+
+
+def _project(matrix: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
+    """On a CPU this takes half as long as multiplying straight into rows."""
+    return tf.transpose(tf.matmul(matrix, directions, transpose_b=True))
 
 
 def _orthonormal(matrix: tf.Tensor) -> tf.Tensor:
-    """Return an orthonormal basis of a tall matrix's columns, with zeros for directions that they lack.
+    """Return an orthonormal basis of a few long rows, with zeros for directions that they lack.
 
-    Working on the small Gram matrix takes two passes over the tall one at any rank.
+    Working on the small Gram matrix takes two passes over the rows at any rank.
     """
-    wide = tf.cast(matrix, tf.float64)
-    gram = tf.matmul(wide, wide, transpose_a=True)
+    precise = tf.cast(matrix, tf.float64)
+    gram = tf.matmul(precise, precise, transpose_b=True)
     # The decomposition raises on NaN. The product below still passes the matrix's own NaN on.
     squares, directions = tf.linalg.eigh(tf.where(tf.math.is_finite(gram), gram, tf.zeros_like(gram)))
     present = squares > 1e-12 * tf.reduce_max(squares)
     scales = tf.where(present, tf.math.rsqrt(squares), tf.zeros_like(squares))
-    return tf.cast(tf.matmul(wide, directions * scales), tf.float32)
+    return tf.cast(tf.matmul(directions * scales, precise, transpose_a=True), tf.float32)
 
 
-def _remember(state: _State, owed: tf.Tensor, sent: tf.Tensor, right: tf.Tensor, devices: int) -> None:
-    state.error.assign(owed, read_value=False)
-    # error -= sent / devices, in place and in one pass.
-    tf.raw_ops.ResourceApplyGradientDescent(var=state.error.handle, alpha=1 / devices, delta=sent)
+def _remember(
+    state: _State, owed: tf.Tensor, left: tf.Tensor, own_right: tf.Tensor, right: tf.Tensor
+) -> None:
     # A direction that has died out would stay zero for ever.
-    peaks = tf.reduce_max(tf.abs(right), axis=0)
-    state.right.assign(tf.where(peaks > 1e-30, right / peaks, _random_directions(*right.shape)))
+    peaks = tf.reduce_max(tf.abs(right), axis=1, keepdims=True)
+    start = tf.where(peaks > 1e-30, right / peaks, _random_directions(*right.shape))
+    # An assignment takes the tensor over, without copying it.
+    for variable, value in zip(state, (owed, left, own_right, start)):
+        variable.assign(value, read_value=False)

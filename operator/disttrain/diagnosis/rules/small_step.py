@@ -20,7 +20,8 @@ def find(job: Job) -> Finding | None:
     loss = fixed / job.step
     if loss < traffic.MATERIAL:
         return None
-    fix = f"Make each device's batch {_LARGER} times larger."
+    fix = f"Make each device's batch {_LARGER} times larger. "
+    fix += "Part of computing is fixed too, so the gain may be more."
     saved = loss * (1 - 1 / _LARGER)
     if exchange and (alone := scale_down.one_worker(job)):
         fix = f"{alone.advice} To keep them, use larger batches."

@@ -1,3 +1,4 @@
+import random
 from itertools import count, cycle, repeat
 
 import pytest
@@ -11,6 +12,11 @@ from disttrain.study.result import Axis, Ending
 from tests.harness.jobs import job
 
 LIMITS = Limits(start_seconds=100, trial_seconds=60)
+
+
+def noise():
+    source = random.Random(0)
+    return (source.uniform(20, 180) for _ in count())
 
 
 def watch(rates, method="native"):
@@ -28,7 +34,7 @@ def watch(rates, method="native"):
     ("rates", "ending", "second"),
     [
         pytest.param(cycle([99, 101]), Ending.STEADY, 6, id="even"),
-        pytest.param(cycle([50, 150]), Ending.TIME_LIMIT, 60, id="noisy"),
+        pytest.param(noise(), Ending.TIME_LIMIT, 60, id="noisy"),
         pytest.param(count(100, 1.2), Ending.TIME_LIMIT, 60, id="drifting"),
     ],
 )
@@ -40,6 +46,11 @@ def test_a_trial_ends_when_steady_or_at_its_limit(rates, ending, second):
 def test_a_slow_start_is_left_out():
     gauge, _ = watch([20, 40, 60, *[100] * 60])
     assert (gauge.ending, gauge.rate.value) == (Ending.STEADY, 100)
+
+
+def test_a_pause_after_every_epoch_evens_out():
+    gauge, _ = watch(cycle([140, 140, 20]))
+    assert (gauge.ending, gauge.rate.value) == (Ending.STEADY, pytest.approx(100))
 
 
 def test_a_periodic_exchange_runs_for_three_periods():
@@ -69,7 +80,7 @@ def test_steps_and_examples_are_never_averaged_together():
 
 @pytest.mark.parametrize(("code", "failed"), [("Stalled", True), ("UnevenShards", True), ("Healthy", False)])
 def test_a_trial_that_hangs_has_no_rate(code, failed):
-    gauge, _ = watch(cycle([50, 150]))
+    gauge, _ = watch(noise())
     findings = [Finding(code=code, evidence="Seen.", fix="Cure.")]
     given = {"name": "job", "strategy": "", "phase": Phase.FAILED, "attempts": 1, "devices": 2, "steps": 45}
     stopped = Failure(reason="Interrupted", message="")

@@ -17,14 +17,14 @@ def conclude(study: Study, unrun: Mapping[int, int], *, synchronous: bool, min_e
         study.forecasts = list(_forecasts(measured, unrun, synchronous))
         study.recommendation = advice.recommend(study, min_efficiency)
         if study.recommendation is None:
-            study.notes.append("Inconclusive: the rates vary too much to choose a size.")
+            study.notes.insert(0, "Inconclusive: the rates vary too much to choose a size.")
         if missing := unrun.keys() - {each.size for each in study.forecasts}:
             study.notes.append(
                 f"There is no forecast for {', '.join(map(str, sorted(missing)))}: "
                 "the measured rates are too noisy or irregular, or it is below them all."
             )
     else:
-        study.notes.append("Inconclusive: a comparison needs examples/s at two sizes at least.")
+        study.notes.insert(0, "Inconclusive: a comparison needs examples/s at two sizes at least.")
     study.notes += _caveats(study)
 
 

@@ -1,6 +1,8 @@
 """When a trial has run long enough: once its rate is steady, and in any case within its limits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from disttrain.diagnosis import scaling
 from disttrain.diagnosis.scaling import Rate, Reading
@@ -14,6 +16,7 @@ _LEAST_STEPS = 20
 _SETTLING_SHARE = 0.25
 """Of the readings. Caches and thread pools go on warming up after the first few steps."""
 _DEFAULT_PERIOD = 64
+_MOST_BATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Gauge:
     @property
     def rate(self) -> Rate | None:
         """None until there are enough readings for a margin."""
-        rate = scaling.mean_rate(self._settled) if self._settled else None
+        rate = scaling.mean_rate(_batched(self._settled)) if self._settled else None
         return Rate(rate.value, rate.margin * self._overlap) if rate and rate.margin is not None else None
 
     @property
@@ -85,3 +88,11 @@ class Gauge:
         drift = scaling.mean_rate(readings[middle:]).value - scaling.mean_rate(readings[:middle]).value
         long_enough = sum(each.seconds for each in readings) >= _LEAST_SECONDS
         return long_enough and abs(drift) <= STEADY_MARGIN * rate.value
+
+
+def _batched(readings: Sequence[Reading]) -> list[Reading]:
+    """Neighbours merged. A pause after every epoch then evens out, and a slow swing still shows."""
+    count = min(len(readings), _MOST_BATCHES)
+    edges = (len(readings) * each // count for each in range(count + 1))
+    batches = (readings[start:end] for start, end in pairwise(edges))
+    return [Reading(scaling.mean_rate(batch).value, sum(each.seconds for each in batch)) for batch in batches]

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
+from math import inf
 from pathlib import Path
 
 from benchmarks.link import namespace
@@ -24,7 +25,12 @@ CASES = ((0.3, 500_000), (0.2, 2_000_000), (0.05, 4_000_000))
 LINK = "tbf rate 100mbit burst 32kb latency 50ms"
 BATCH, TARGET = 32, 0.15
 PATIENCE_SECONDS = 300
-ENV = {"NO_GCE_CHECK": "true", "GCE_METADATA_IP": "127.0.0.1:9", "TF_CPP_MIN_LOG_LEVEL": "2"}
+ENV = {
+    "NO_GCE_CHECK": "true",
+    "GCE_METADATA_IP": "127.0.0.1:9",
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+    "PYTHONPATH": str(SCRIPT.with_name("lean")),
+}
 
 
 def address(host: int) -> str:
@@ -106,19 +112,20 @@ def main() -> None:
     errors, covered = [], 0
     for case, (wait, gradient_bytes) in enumerate(CASES):
         known = {size: rates[size][case] for size in KNOWN}
+        known_rates = ", ".join(f"{each.value:.0f}" for each in known.values())
         for size in HELD_OUT:
             forecast, actual = scaling.forecast(known, size, synchronous=True), rates[size][case]
+            row = f"| {wait * 1000:.0f} ms, {gradient_bytes / 1e6:g} MB | {known_rates} | {size}"
+            measured = f"{actual.value:.0f} ± {actual.margin:.1%}"
+            ideal = f"{size * known[1].value / actual.value - 1:+.0%}"
             if forecast is None:
-                raise SystemExit(f"No curve fits {known}.")
+                errors.append(inf)
+                print(f"{row} | none: too noisy | {measured} | | {ideal} |")
+                continue
             errors.append(forecast.rate / actual.value - 1)
             covered += forecast.low <= actual.value <= forecast.high
-            print(
-                f"| {wait * 1000:.0f} ms, {gradient_bytes / 1e6:g} MB "
-                f"| {', '.join(f'{each.value:.1f}' for each in known.values())} | {size} "
-                f"| {forecast.rate:.0f} ({forecast.low:.0f} to {forecast.high:.0f}) "
-                f"| {actual.value:.0f} ± {actual.margin:.1%} | {errors[-1]:+.1%} "
-                f"| {size * known[1].value / actual.value - 1:+.0%} |"
-            )
+            predicted = f"{forecast.rate:.0f} ({forecast.low:.0f} to {forecast.high:.0f})"
+            print(f"{row} | {predicted} | {measured} | {errors[-1]:+.1%} | {ideal} |")
     worst = max(map(abs, errors))
     print(f"\nThe largest error is {worst:.1%}; the target is {TARGET:.0%}.")
     print(f"Of the {len(errors)} measured rates, {covered} lie within the forecast's range.")

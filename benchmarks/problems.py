@@ -28,26 +28,34 @@ class Problem(NamedTuple):
     stack: str | None = None
     megabits: int | None = None
     rate: str = "examples_per_second"
+    larger_batch: str | None = None
+    """The argument to add instead, if that is the advice: which it is depends on the machine."""
 
 
 PROBLEMS = {
     # 1 Gbit/s in each direction.
     "wide-cnn": Problem({"exchange": {"method": "lowRank"}}, megabits=2000),
-    "ps-cifar": Problem({"roles": {"master": {"replicas": 1}}}, "tf215"),
-    "tensor2tensor": Problem({"roles": {"worker": {"replicas": 1}}}, "t2t"),
+    "ps-cifar": Problem({"roles": {"master": {"replicas": 1}}}, "tf215", larger_batch="--batch-size=64"),
+    "tensor2tensor": Problem(
+        {"roles": {"worker": {"replicas": 1}}}, "t2t", larger_batch="--hparams=batch_size=1024"
+    ),
     # A step has the same distinct examples before and after.
     "mirrored-ctc": Problem({"env": [{"name": "BATCHES", "value": "split"}]}, rate="steps_per_second"),
     "horovod-mnist": Problem({"env": [{"name": "STEP", "value": "compiled"}]}, "tf215"),
 }
 
 
-def run(example: str, stage: str) -> Report:
-    problem = PROBLEMS[example]
+def run(example: str, before: Report | None) -> Report:
+    """The example as it is or, given the report of that, with its fix."""
+    problem, stage = PROBLEMS[example], STAGES[before is not None]
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(EXAMPLES / example, Path(scratch) / "job")
         # A fresh place for checkpoints, or the second run would resume the first.
         job = yaml.safe_load((folder / "job.yaml").read_text().replace("=/tmp/", f"={scratch}/"))
-        job["spec"] |= problem.fix if stage == "after" else {}
+        if before and problem.larger_batch and "batch 4 times larger" in diagnose(before)[0].fix:
+            job["spec"]["args"].append(problem.larger_batch)
+        elif before:
+            job["spec"] |= problem.fix
         (folder / "job.json").write_text(json.dumps(job))
         path = stack_bin(problem.stack) if problem.stack else None
         return trials.run_file(
@@ -76,12 +84,12 @@ def main() -> None:
     made, missing = reports.of("problems", options), []
     for example in options.examples:
         names = [f"{example},{stage}" for stage in STAGES]
-        for name, stage in zip(names, STAGES, strict=True):
-            if name not in made and not options.replay:
-                try:
-                    made.add(name, run(example, stage))
-                except trials.RunError as error:
-                    print(error, file=sys.stderr)
+        try:
+            for name in names:
+                if name not in made and not options.replay:
+                    made.add(name, run(example, made.get(names[0])))
+        except trials.RunError as error:
+            print(error, file=sys.stderr)
         if all(name in made for name in names):
             print_outcome(example, *(made[name] for name in names))
         else:

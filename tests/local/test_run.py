@@ -161,3 +161,10 @@ def test_a_command_that_cannot_run_starts_nothing(tmp_path, command, said):
     result = launch(document(command=command), tmp_path)
     assert (result.code, result.report, result.logs) == (2, None, {})
     assert f"Error: spec.command: {said}" in result.output
+
+
+def test_output_that_the_terminal_cannot_encode_is_escaped(tmp_path):
+    script = "sys.stdout.buffer.write('café\\n'.encode()); sys.exit(1)"
+    result = run(tmp_path, script, env={"PYTHONIOENCODING": "ascii"})
+    assert (result.code, "Traceback" in result.output) == (1, False)
+    assert "caf\\xe9" in result.output

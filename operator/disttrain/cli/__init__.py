@@ -3,6 +3,8 @@
 A command imports its back end when it runs, so that `--help` and `validate` start at once.
 """
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -28,6 +30,9 @@ def main() -> None:
 
     FILE is a DistTrainJob, a TFJob or an MPIJob, in YAML or JSON; - is standard input.
     """
+    # A script's output may hold anything, and the terminal's encoding may not.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 for _command in (

@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 def cured(suite: Suite, trial: Trial, finding: Finding) -> list[Trial]:
     """The runs with the finding's advice taken. Where that is to remove the fault, they are healthy ones."""
     if finding.exchange:
-        # `periodic` exchanges once in 64 steps, which a shorter run would leave out.
+        # A whole period.
         steps = 70 if finding.exchange == "periodic" else trial.steps
         return [replace(trial, method=finding.exchange, steps=steps)]
     if finding.fix.startswith("Use one worker"):

@@ -51,6 +51,7 @@ CASES = [
         0.5, 1.82, "worker-0",
     ),
     case("CallbackBound", twice({"callbackSeconds": 5}, host=52, compute=48), 0.5, 2, says="50 ms of it"),
+    case("CallbackBound", twice({"callbackSeconds": 0.1}, host=52, compute=48), 0.5, 2, says="longer epochs"),
     case("Straggler", [record(compute=50, exchange=50), record(compute=100)], 0.5, 2, "worker-1", "node"),
     case(
         "Straggler", [record(host=50, compute=50), record(compute=50, exchange=50)],

@@ -471,7 +471,7 @@ spec:
                     maximum: 1000000
                     minimum: 1
                     type: integer
-                    description: Local steps between two averagings under `periodic`.
+                    description: Under `periodic`, the steps in which every weight is averaged once.
                 type: object
                 default: {}
                 description: The gradient exchange.

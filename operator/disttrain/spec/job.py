@@ -90,7 +90,7 @@ class Exchange(InputModel):
     rank: int | None = Field(default=None, ge=1, le=1024)
     """The rank of the approximation under `lowRank`."""
     period: int | None = Field(default=None, ge=1, le=1_000_000)
-    """Local steps between two averagings under `periodic`."""
+    """Under `periodic`, the steps in which every weight is averaged once."""
 
 
 class Throughput(InputModel):

@@ -28,7 +28,8 @@ def find(job: Job) -> Finding | None:
             f" Calling {sample.operations:,} operations one by one takes {units.duration(overhead(worst))} "
             f"or more of each {units.duration(worst.step)}."
         )
-    return finding("EagerExecution", evidence, FIX, loss=loss, saved=loss)
+    fix = f"{FIX} Compiling also fuses kernels, so the gain may be more."
+    return finding("EagerExecution", evidence, fix, loss=loss, saved=loss)
 
 
 def is_eager(trainer: Trainer) -> bool:

@@ -14,6 +14,8 @@ _LOW_RANK_LEFT = 0.03
 """Of a tensor's bytes."""
 _CPU_CODING_BYTES_A_SECOND = 1e9
 """How fast a CPU compresses and expands gradients. On a GPU the cost is too small to matter."""
+_COPY_SHARE = 0.25
+"""Of that time, what it takes merely to copy them, as `periodic` does the weights."""
 _PERIOD = 64
 
 
@@ -61,7 +63,7 @@ def _cure(job: Job, seconds: float) -> _Cure:
     if report.strategy == Strategy.MULTI_WORKER_MIRRORED and in_use != "periodic":
         if in_use != "lowRank":
             methods.append(("lowRank", seconds * (1 - _compressible(signals.gradients)) + coding))
-        methods.append(("periodic", (seconds + coding) / _PERIOD))
+        methods.append(("periodic", seconds / _PERIOD + coding * _COPY_SHARE))
     elif report.strategy == Strategy.HOROVOD and in_use == "native":
         methods.append(("fp16", seconds / 2 + coding))
     for method, left in methods:

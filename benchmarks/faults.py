@@ -52,6 +52,27 @@ SUITES = {
         servers=(2, 3),
         healthy_repeats=1,
     ),
+    # No rule may be tuned on these runs. After a change of that kind, choose another model and strengths.
+    "held-out": Suite(
+        model="mixer",
+        batch=256,
+        small_batches=(12, 4),
+        input_seconds=(0.04, 0.12),
+        callback_seconds=(0.035, 0.1),
+        checkpoint_megabytes=(150, 300),
+        neighbour_niceness=1,
+        lone_callback_seconds=0.06,
+        megabits=(400, 150),
+        quotas=(0.6, 0.35),
+        threads=(48, 96),
+        retrace_every=(7, 5),
+        lookups=(50_000, 100_000),
+        missing_batches=(2, 6),
+        hang_at=(12, 20),
+        devices=(2, 4),
+        servers=(2, 4),
+        healthy_repeats=3,
+    ),
 }
 
 

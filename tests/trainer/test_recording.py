@@ -14,22 +14,44 @@ def path(tmp_path):
     return file
 
 
-def test_a_write_cut_short_at_any_byte_leaves_whole_totals(path):
-    writer, totals = ledger.Ledger(str(path)), ledger.Totals()
-    images = []
-    for number in range(3):
-        totals.add(number, 0.01, 0.01, steps=1, examples=8)
-        writer.write_step(totals, 0.01, steps=1, examples=8)
-        images.append(path.read_bytes())
-    before, after = images[1:]
+def claimed(path):
+    writer = ledger.Ledger(str(path))
+    assert writer.claim()
+    return writer
+
+
+def write(writer, count):
+    for _ in range(count):
+        writer.write_step(1.9e9, 0.01, 0.01, steps=1, examples=8)
+
+
+# A first record, one that stores the totals too, and one that overwrites another.
+@pytest.mark.parametrize("written", [0, 255, ledger.CAPACITY + 2])
+def test_a_write_cut_short_at_any_byte_leaves_whole_totals(path, written):
+    writer = claimed(path)
+    write(writer, written)
+    before = path.read_bytes()
+    write(writer, 1)
+    after = path.read_bytes()
+    writer.close()
     seen = set()
-    for cut in range(512):
+    for cut in [place for place, byte in enumerate(after) if byte != before[place]] + [ledger.SIZE]:
         path.write_bytes(after[:cut] + before[cut:])
         reader = ledger.Ledger(str(path))
         read = reader.totals()
         reader.close()
         seen.add((read.steps, read.examples, sum(read.buckets)))
-    assert seen == {(2, 16, 2), (3, 24, 3)}
+    assert seen == {(steps, 8 * steps, steps) for steps in (written, written + 1)}
+
+
+def test_totals_are_exact_when_the_ring_has_come_round_and_the_writer_has_changed(path):
+    reader, steps = ledger.Ledger(str(path)), 2 * ledger.CAPACITY + 7
+    for _ in range(2):
+        writer = claimed(path)
+        write(writer, steps)
+        writer.close()
+    assert (reader.totals().steps, reader.totals().examples) == (2 * steps, 16 * steps)
+    assert reader.records(0, 2 * steps) == [[1.9e9, 0.01, 1, 8]] * ledger.CAPACITY
 
 
 def test_a_call_of_many_steps_fills_the_bucket_of_one():

@@ -1,19 +1,22 @@
 """The shared memory through which one training process tells its supervisor what it did.
 
-A write is a few stores with no system call, and outlives the writer: a step that was recorded is never lost,
-even to SIGKILL. Totals and facts each alternate between two checksummed slots, so a reader always finds a
-whole one, without a lock that a hung writer could hold. The size is fixed, apart from the notes.
+A step is one sealed record in a ring, with no system call, and outlives the writer: it is never lost, even to
+SIGKILL. Readers add the records up, from totals that the writer stores before the ring comes round. Those
+totals and the facts each alternate between two checksummed slots, so a reader always finds a whole one,
+without a lock that a hung writer could hold. The size is fixed, apart from the notes.
 """
 
 from __future__ import annotations
 
 import fcntl
+import functools
 import json
 import mmap
 import os
 import struct
 import zlib
 from bisect import bisect_left
+from collections.abc import Callable
 from typing import Any
 
 VARIABLE = "DISTTRAIN_LEDGER"
@@ -25,7 +28,9 @@ EXHAUSTED, ENDED = 1, 2
 
 _UNKNOWN = -1
 _TOTALS = struct.Struct(f"<qqqddqqd{len(BUCKET_ENDS) + 1}q")
-_RECORD = struct.Struct("<ddqq")
+# The arguments of `Totals.add`, and a seal: their sum with the record's number, counted from 1.
+_RECORD = struct.Struct("<dddqqd")
+_RECORDS_BETWEEN_TOTALS = 256
 _ACTIVITY = struct.Struct("<dB")
 _SLOT_HEAD = struct.Struct("<qII")
 _TOTALS_SLOT = _SLOT_HEAD.size + _TOTALS.size
@@ -88,6 +93,8 @@ class Ledger:
         self._memory = mmap.mmap(self._file, SIZE)
         self._totals = _Slots(self._memory, 0, _TOTALS_SLOT)
         self._facts = _Slots(self._memory, _FACTS_AT, _FACTS_SLOT)
+        self._counted = b""
+        self._written = 0
 
     def claim(self) -> bool:
         """Become the only writer until this process ends. False if another is."""
@@ -95,25 +102,34 @@ class Ledger:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
+        totals = self.totals()
+        # The last writer may have died just as it was to store them.
+        self._totals.write(totals.pack())
+        self._written = totals.records
         return True
 
     def close(self) -> None:
         self._memory.close()
         os.close(self._file)
 
-    def write_step(self, totals: Totals, seconds: float, steps: int, examples: int | None) -> None:
-        """Store the call that was last added to `totals`."""
-        at = _RECORDS_AT + (totals.records - 1) % CAPACITY * _RECORD.size
+    def write_step(
+        self, now: float, seconds: float, elapsed: float, steps: int, examples: int | None
+    ) -> None:
+        """Store a call, as `Totals.add` takes it."""
+        at = _RECORDS_AT + self._written % CAPACITY * _RECORD.size
+        self._written = number = self._written + 1
         known = _UNKNOWN if examples is None else examples
-        _RECORD.pack_into(self._memory, at, totals.last_step_time, seconds, steps, known)
-        self._totals.write(totals.pack())
+        seal = now + seconds + elapsed + steps + known + number
+        _RECORD.pack_into(self._memory, at, now, seconds, elapsed, steps, known, seal)
+        if not number % _RECORDS_BETWEEN_TOTALS:
+            self._totals.write(self.totals().pack())
 
     def write_facts(self, facts: dict[str, Any]) -> None:
         self._facts.write(json.dumps(facts).encode())
 
-    def write_activity(self, activity: int, since: float) -> None:
-        """Store what the process has been doing `since` a time of `time.monotonic`."""
-        _ACTIVITY.pack_into(self._memory, _ACTIVITY_AT, since, activity)
+    def activity_writer(self) -> Callable[[float, int], None]:
+        """Return what stores since when, by `time.monotonic`, the process has been at which activity."""
+        return functools.partial(_ACTIVITY.pack_into, self._memory, _ACTIVITY_AT)
 
     def write_flags(self, flags: int) -> None:
         self._memory[_FLAGS_AT] = flags
@@ -123,7 +139,15 @@ class Ledger:
             os.write(self._file, " ".join(text.split()).encode(errors="replace") + b"\n")
 
     def totals(self) -> Totals:
-        return Totals(self._totals.read())
+        """Return all that has been written, and never less than before."""
+        totals = max(Totals(self._counted), Totals(self._totals.read()), key=lambda each: each.records)
+        for _ in range(CAPACITY):
+            record = self._record(totals.records)
+            if record is None:
+                break
+            totals.add(*record)
+        self._counted = totals.pack()
+        return totals
 
     def facts(self) -> dict[str, Any]:
         facts: dict[str, Any] = json.loads(self._facts.read() or b"{}")
@@ -139,12 +163,21 @@ class Ledger:
 
     def records(self, first: int, end: int) -> list[list[Any]]:
         """Return those of records `first` to `end` - 1 that have not been overwritten."""
-        ring = self._memory[_RECORDS_AT:_ACTIVITY_AT]
-        # The writer went on during the copy, and may be halfway through one more.
-        oldest = self.totals().records + 1 - CAPACITY
-        numbers = range(max(first, oldest, 0), end)
-        rows = (_RECORD.unpack_from(ring, number % CAPACITY * _RECORD.size) for number in numbers)
-        return [[time, seconds, steps, _optional(examples)] for time, seconds, steps, examples in rows]
+        rows = []
+        for index in reversed(range(max(first, 0), end)):
+            record = self._record(index)
+            if record is None:
+                break
+            now, seconds, _, steps, examples = record
+            rows.append([now, seconds, steps, examples])
+        return rows[::-1]
+
+    def _record(self, index: int) -> tuple[float, float, float, int, int | None] | None:
+        """None if it is not written yet, half written, or overwritten."""
+        at = _RECORDS_AT + index % CAPACITY * _RECORD.size
+        now, seconds, elapsed, steps, known, seal = _RECORD.unpack_from(self._memory, at)
+        whole = seal == now + seconds + elapsed + steps + known + (index + 1)
+        return (now, seconds, elapsed, steps, _optional(known)) if whole else None
 
 
 class _Slots:

@@ -100,8 +100,7 @@ class _State:
         self.lock = threading.RLock()
         self.noted: set[str] = set()
         self.ledger: ledger.Ledger | None = None
-        self._claimed = False
-        self._totals = ledger.Totals()
+        self._claimed: ledger.Ledger | None = None
         self._facts: dict[str, Any] = {}
         self._planned_examples: int | None = None
         self._last_end: float | None = None
@@ -113,7 +112,7 @@ class _State:
 
     def record(self, source: str, started: float | None, steps: int, examples: int | None) -> None:
         ended = time.perf_counter()
-        book = self._claim()
+        book = self._claimed or self._claim()
         if book is None:
             return
         if self._facts.get("source") != source:
@@ -123,8 +122,7 @@ class _State:
         previous = self._last_end or started or ended
         seconds = ended - (started or previous)
         self._last_end = ended
-        self._totals.add(time.time(), seconds, ended - previous, steps, examples)
-        book.write_step(self._totals, seconds, steps, examples)
+        book.write_step(time.time(), seconds, ended - previous, steps, examples)
         for observer in _observers:
             try:
                 observer(book, source, steps)
@@ -133,21 +131,18 @@ class _State:
                 note(f"Steps are no longer timed: {error!r}.")
 
     def publish(self, key: str, value: Any) -> None:
-        book = self._claim()
+        book = self._claimed or self._claim()
         if book is not None:
             facts = {**self._facts, key: value}
             book.write_facts(facts)
             self._facts = facts
 
     def _claim(self) -> ledger.Ledger | None:
-        if self._claimed:
-            return self.ledger
         book = self.open()
         if not book.claim():
             note("Several processes train at once under one supervisor; only one at a time is counted.")
             return None
-        self._claimed = True
-        self._totals, self._facts = book.totals(), book.facts()
+        self._claimed, self._facts = book, book.facts()
         job = plan.read()
         if job.batch_size:
             self._planned_examples = job.batch_size * max(1, job.devices // job.processes)

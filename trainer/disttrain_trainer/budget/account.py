@@ -84,7 +84,7 @@ class Account:
         # An earlier process under this supervisor may have trained too.
         self._earlier = book.facts().get("budget", {})
         book.write_flags(0)
-        clock.show = book.write_activity
+        clock.show = book.activity_writer()
         # Registered late, so that it runs before the frameworks' own handlers, which may wait for peers.
         atexit.register(self._close)
 

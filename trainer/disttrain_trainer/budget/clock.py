@@ -49,7 +49,7 @@ class Clock:
         self.seconds = [0.0] * COUNT
         self.rank = HOST
         self.since = monotonic()
-        self.show: Callable[[int, float], None] | None = None
+        self.show: Callable[[float, int], None] | None = None
         self._open = [HOST]
         self._thread = threading.get_ident()
 
@@ -67,7 +67,7 @@ class Clock:
         if rank in self._open:
             self._open.remove(rank)
         if rank == self.rank:
-            self._switch(max(self._open, default=HOST))
+            self._switch(max(self._open) if self._open else HOST)
 
     def declared(self, phase: str) -> int:
         """The rank at which the script's own word for what it is doing beats everything that is open."""
@@ -92,7 +92,7 @@ class Clock:
         self.seconds[self.rank % COUNT] += now - self.since
         self.rank, self.since = rank, now
         if self.show is not None:
-            self.show(rank % COUNT, now)
+            self.show(now, rank % COUNT)
 
 
 clock = Clock()

@@ -30,7 +30,7 @@ class Call:
         if self.source != LOOP:
             recorder.record(self.source, self._started, self._steps, self._examples)
         elif self._leader is not None:
-            _rounds.add(_Update(self._leader, self._started, self._steps, self._examples))
+            _rounds.add(self._leader, self._started, self._steps, self._examples)
 
     def add(self, leader: int, steps: int, examples: int | None) -> None:
         if self._leader is None or self._leader == leader:
@@ -53,7 +53,7 @@ def report(leader: int, started: float | None, steps: int, examples: int | None)
     if _open:
         _open[-1].add(leader, steps, examples)
     elif not recorder.covered():
-        _rounds.add(_Update(leader, started, steps, examples))
+        _rounds.add(leader, started, steps, examples)
 
 
 def pass_without_update() -> None:
@@ -63,8 +63,6 @@ def pass_without_update() -> None:
 
 class _Update(NamedTuple):
     leader: int
-    started: float | None
-    steps: int
     examples: int | None
 
 
@@ -72,26 +70,26 @@ class _Rounds:
     """Optimizers that take turns, as a GAN's do, share a step: the next starts when one comes again."""
 
     def __init__(self) -> None:
-        self._round: set[int] = set()
-        self._previous_round: set[int] = set()
+        self._round: list[int] = []
+        self._previous_round: list[int] = []
         self._newcomers: list[_Update] = []
         self.unseen_examples = False
 
-    def add(self, update: _Update) -> None:
+    def add(self, leader: int, started: float | None, steps: int, examples: int | None) -> None:
         if self.unseen_examples:
-            update, self.unseen_examples = update._replace(examples=None), False
-        if self._round and update.leader not in self._round and update.steps == 1:
-            self._round.add(update.leader)
-            if update.leader not in self._previous_round:
-                self._newcomers.append(update)
+            examples, self.unseen_examples = None, False
+        if self._round and leader not in self._round and steps == 1:
+            self._round.append(leader)
+            if leader not in self._previous_round:
+                self._newcomers.append(_Update(leader, examples))
             return
         # A new optimizer that comes round before the old ones did not join them: it replaced them.
         while self._newcomers:
             newcomer = self._newcomers.pop()
-            if newcomer.leader == update.leader:
-                recorder.record(LOOP, None, newcomer.steps, newcomer.examples)
-        self._previous_round, self._round = self._round, {update.leader}
-        recorder.record(LOOP, update.started, update.steps, update.examples)
+            if newcomer.leader == leader:
+                recorder.record(LOOP, None, 1, newcomer.examples)
+        self._previous_round, self._round = self._round, [leader]
+        recorder.record(LOOP, started, steps, examples)
 
 
 _open: list[Call] = []

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 from tensorflow.python.eager.function import ConcreteFunction
 from tensorflow.python.ops import control_flow_util, gen_resource_variable_ops, resource_variable_ops
 from tensorflow.python.saved_model import save_context
@@ -57,7 +58,7 @@ class _Tally:
         resolved = []
         for (steps, rows), position in zip(self.entries, self._positions):
             if position is not None:
-                size = arguments[position].shape[0]
+                size = (arguments[position]._shape_tuple() or (None,))[0]
                 rows = arguments[position] if size is None else size
             resolved.append((steps, rows if position is not None or isinstance(rows, int) else None))
         return resolved
@@ -227,7 +228,7 @@ def _call_graph(
         # Not `recorder.guard`: this runs at every step, and a generator costs more than the rest.
         try:
             entries = tally.resolve(graph, inputs) if finished and tally.entries else []
-            if tf.executing_eagerly():
+            if context.executing_eagerly():
                 _report(tally, entries, started)
             else:
                 _pass_to_caller(tally, entries)

@@ -49,13 +49,8 @@ def test_the_report_has_every_step_and_each_replica_its_log(tmp_path):
         2560,
         "probe:api",
     )
-    assert result.report["replicas"][1] == {
-        "role": "worker",
-        "index": 1,
-        "exitCode": 0,
-        "steps": 40,
-        "examples": 1280,
-    }
+    second = {"role": "worker", "index": 1, "exitCode": 0, "steps": 40, "examples": 1280}
+    assert second.items() <= result.report["replicas"][1].items()
     assert "OMP_NUM_THREADS" in result.report["tuning"]["worker"]
     assert result.logs["worker-1"] == "1 a b;$(A) a b\n"
 

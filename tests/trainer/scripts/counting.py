@@ -321,7 +321,9 @@ for function in CASES:
         results[function.__name__] = traceback.format_exc()
         continue
     after = book.totals()
-    examples = None if after.examples is None else after.examples - before.examples
+    # Not from the totals, whose examples stay unknown once one step's were.
+    taken = [record[3] for record in book.records(before.records, after.records)]
+    examples = None if None in taken else sum(taken)
     results[function.__name__] = [book.facts()["source"], after.steps - before.steps, examples]
 with open(sys.argv[2], "w") as file:
     json.dump(results, file)

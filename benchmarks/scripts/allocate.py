@@ -43,6 +43,9 @@ def many_threads():
 
     options = tf.data.Options()
     options.threading.private_threadpool_size = 16
+    # Reading ahead would do this contender's work during another's turn.
+    options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_and_batch_fusion = False
     images = tf.data.Dataset.from_tensors(picture).repeat().map(augment, num_parallel_calls=16)
     batches = iter(images.batch(2048).with_options(options))
     return lambda: next(batches)

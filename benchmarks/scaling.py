@@ -1,7 +1,7 @@
 """How fast two workers train the unmodified wide CNN over a slow link, with each gradient exchange.
 
 A worker takes 2 GB, so the contenders meet in heats. One tuned worker takes its turns in every heat, and
-every efficiency is against that worker's rate in the same heat. Needs root; takes about 20 minutes.
+every efficiency is against that worker's rate in the same heat. Needs root; takes about 35 minutes.
 """
 
 import argparse
@@ -15,6 +15,8 @@ from benchmarks.link import two_hosts
 
 FAST, SLOW = "1 Gbit/s", "100 Mbit/s"
 TURN_SECONDS = 3
+# The first step is traced, and the heap grows during the next two.
+WARM_UP_STEPS = 3
 
 ONE = Contender("1 worker, tuned", workers=1)
 MIRRORED = Contender("MultiWorkerMirrored, tuned")
@@ -42,16 +44,16 @@ class Heat(NamedTuple):
     rounds: dict[str, int]
     # `auto` decides in its first steps, which must therefore see the link.
     warm_up_link: str = "unshaped"
-    warm_up: int = 2
+    warm_up: int = WARM_UP_STEPS
 
 
 HEATS = {
     "lossless": Heat([MIRRORED, OURS["exact"], HOROVOD], {FAST: 6, SLOW: 2}),
     "peers": Heat([stock(MIRRORED), HOROVOD_FP16], {FAST: 6, SLOW: 4}),
     "stock": Heat([stock(HOROVOD), OURS["fp16"], stock(HOROVOD_FP16)], {FAST: 3, SLOW: 2}),
-    "periodic-fast": Heat([OURS["periodic"]], {FAST: 8}),
+    "periodic-fast": Heat([OURS["periodic"]], {FAST: 16}),
     "lowRank": Heat([OURS["lowRank"]], {FAST: 5, SLOW: 10}),
-    "periodic-slow": Heat([OURS["periodic"]], {SLOW: 8}),
+    "periodic-slow": Heat([OURS["periodic"]], {SLOW: 16}),
     "auto-fast": Heat([OURS["auto"]], {FAST: 4}, FAST, 19),
     "auto-slow": Heat([OURS["auto"]], {SLOW: 4}, SLOW, 19),
     "alone": Heat([stock(ONE), APART, ONE_OLDER], {FAST: 4}),
@@ -74,7 +76,7 @@ class Score(NamedTuple):
 
 def run_heat(heat: Heat) -> dict[str, Any]:
     turns = {}
-    with two_hosts() as link, started([ONE], link, warm_up=2) as reference:
+    with two_hosts() as link, started([ONE], link, WARM_UP_STEPS) as reference:
         link.shape(heat.warm_up_link)
         with started(heat.contenders, link, heat.warm_up) as runners:
             for speed, rounds in heat.rounds.items():

@@ -26,7 +26,7 @@ WORKLOADS = {
 
 class Contender:
     def __init__(self, stack: ExitStack, workload: str, settings: dict[str, str]) -> None:
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+        environment = {name: value for name, value in os.environ.items() if name not in ALLOCATOR}
         function, threads, onednn = WORKLOADS[workload]
         environment.update(
             settings,

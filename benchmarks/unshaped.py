@@ -29,7 +29,7 @@ def compare(script: Path, warm_up: int, steps: int, seconds: float) -> dict[str,
 
 MODELS = {
     "small": partial(compare, SCRIPTS / "small_cnn.py", warm_up=50, steps=10, seconds=60),
-    "wide": partial(compare, WIDE_CNN, warm_up=2, steps=1, seconds=45),
+    "wide": partial(compare, WIDE_CNN, warm_up=3, steps=1, seconds=45),
 }
 
 

@@ -51,7 +51,12 @@ def test_threads_follow_the_share_of_each_rank(tmp_path, plan, intra, inter):
 
 @pytest.mark.parametrize(
     "own",
-    [{"MALLOC_ARENA_MAX": "4"}, {"LD_PRELOAD": "libtcmalloc.so"}, {"GLIBC_TUNABLES": "glibc.malloc.check=1"}],
+    [
+        {"MALLOC_ARENA_MAX": "4"},
+        {"LD_PRELOAD": "libtcmalloc.so"},
+        {"GLIBC_TUNABLES": "glibc.malloc.check=1"},
+        {"TF_CPU_ALLOCATOR_USE_BFC": "false"},
+    ],
 )
 def test_a_user_who_tunes_the_allocator_is_left_to_it(tmp_path, own):
     assert tuning.settings(Plan(), {}, tmp_path) == tuning.ALLOCATOR

@@ -13,8 +13,15 @@ from pathlib import Path
 from disttrain_trainer import plan
 from disttrain_trainer.supervisor import cgroup
 
-# These work only together: the C library maps a large block anyway in any arena but the first.
-ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
+ALLOCATOR = {
+    # These work only together: the C library maps a large block anyway in any arena but the first.
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
+    # Tensors would fragment that heap. TensorFlow's own pool does not, but by default it ends at 64 GiB.
+    "TF_CPU_ALLOCATOR_USE_BFC": "true",
+    "TF_CPU_BFC_MEM_LIMIT_IN_MB": str(1 << 24),
+}
 
 
 def settings(job: plan.Plan, environ: Mapping[str, str], root: Path = Path("/")) -> dict[str, str]:
@@ -48,7 +55,7 @@ def _thread_pools(cpus: float | None, processes: int) -> dict[str, str]:
 
 def _has_own_allocator_settings(environ: Mapping[str, str]) -> bool:
     return (
-        any(name.startswith("MALLOC_") for name in environ)
+        any(name.startswith("MALLOC_") or name in ALLOCATOR for name in environ)
         or "glibc.malloc" in environ.get("GLIBC_TUNABLES", "")
         or "malloc" in environ.get("LD_PRELOAD", "")
     )

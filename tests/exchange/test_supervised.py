@@ -36,6 +36,16 @@ def test_auto_turns_compression_on_over_a_slow_link(tmp_path, slow_loopback):
 
 
 @pytest.mark.training
+@pytest.mark.parametrize("method", ["exact", "lowRank"])
+def test_the_time_budget_lets_a_layer_travel_during_the_backward_pass(tmp_path, method):
+    command = [sys.executable, SCRIPTS / "held_backward_pass.py"]
+    for final in run_group(tmp_path, 2, command, {"method": method}):
+        assert final["totals"]["steps"] == 1
+        assert final["exchange"]["method"] == method
+        assert final["notes"] == []
+
+
+@pytest.mark.training
 def test_periodic_averages_for_a_chief_that_alone_saves_at_the_end(tmp_path):
     for final in run_group(tmp_path, 2, [*LOOP, 3, "optimizer"], {"method": "periodic"}):
         assert final["notes"] == []

@@ -32,7 +32,7 @@ def add(graph: Any, inputs: set[Any], exchanges: set[Any]) -> None:
         for ops in input_rounds:
             began = _after(_causes(ops[0]))
             ops[0]._add_control_input(began.op)
-            waits.setdefault(_INPUT, []).append(_finish(ops, began) - began)
+            waits.setdefault(_INPUT, []).append(_finish(ops) - began)
         earlier: list[Any] = []
         for number, ops in enumerate(exchange_rounds):
             # Scalars, such as metrics, that follow the gradients travel while the update is computed.
@@ -42,9 +42,11 @@ def add(graph: Any, inputs: set[Any], exchanges: set[Any]) -> None:
             work += [cause for op in ops for cause in op.control_inputs if cause not in exchanges]
             work += [op for op in side_effects if level[op] <= number]
             began = _after([*work, *earlier])
-            ended = _finish(ops, began)
+            ended = _finish(ops)
             earlier = [ended.op]
-            waits.setdefault(_EXCHANGE, []).append(ended - began)
+            # A round that other work hides ends before it begins. Holding its results back until then
+            # would keep the next round from overlapping with that work.
+            waits.setdefault(_EXCHANGE, []).append(tf.nn.relu(ended - began))
         if waits:
             first_key = next(_first_keys)
             table, keys = _table(), tf.constant([first_key + kind for kind in waits], tf.int64)
@@ -136,12 +138,12 @@ def _after(causes: Sequence[Any]) -> Any:
         return tf.timestamp()
 
 
-def _finish(ops: list[Any], began: Any) -> Any:
+def _finish(ops: list[Any]) -> Any:
     """Return when `ops` ended. What follows waits for this stamp, which could otherwise queue behind it."""
     last = ops[-1]
     uses = [(tensor, tensor.consumers()) for tensor in last.outputs]
     results = [tensor for op in ops for tensor in op.outputs if tensor.consumers()]
-    ended = _after([*map(_producer, results), *(op for op in ops if not _is_inlined(op)), began.op])
+    ended = _after([*map(_producer, results), *(op for op in ops if not _is_inlined(op))])
     for tensor, consumers in uses:
         # Through an Identity, since a control edge on the consumer itself would keep it from being fused.
         with tf.control_dependencies([ended]):

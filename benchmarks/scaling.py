@@ -52,11 +52,11 @@ HEATS = {
     "peers": Heat([stock(MIRRORED), HOROVOD_FP16], {FAST: 6, SLOW: 4}),
     "stock": Heat([stock(HOROVOD), OURS["fp16"], stock(HOROVOD_FP16)], {FAST: 3, SLOW: 2}),
     "periodic-fast": Heat([OURS["periodic"]], {FAST: 16}),
-    "lowRank": Heat([OURS["lowRank"]], {FAST: 5, SLOW: 10}),
+    "lowRank": Heat([OURS["lowRank"], APART], {FAST: 6, SLOW: 12}),
     "periodic-slow": Heat([OURS["periodic"]], {SLOW: 16}),
     "auto-fast": Heat([OURS["auto"]], {FAST: 4}, FAST, 19),
     "auto-slow": Heat([OURS["auto"]], {SLOW: 4}, SLOW, 19),
-    "alone": Heat([stock(ONE), APART, ONE_OLDER], {FAST: 4}),
+    "alone": Heat([stock(ONE), ONE_OLDER], {FAST: 4}),
 }
 ORDER = [
     *(stock(ONE), ONE_OLDER, APART),

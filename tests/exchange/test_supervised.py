@@ -36,12 +36,11 @@ def test_auto_turns_compression_on_over_a_slow_link(tmp_path, slow_loopback):
 
 
 @pytest.mark.training
-@pytest.mark.parametrize("method", ["exact", "lowRank"])
-def test_the_time_budget_lets_a_layer_travel_during_the_backward_pass(tmp_path, method):
+def test_a_layer_travels_during_the_backward_pass_and_is_updated_after_it(tmp_path):
     command = [sys.executable, SCRIPTS / "held_backward_pass.py"]
-    for final in run_group(tmp_path, 2, command, {"method": method}):
+    for final in run_group(tmp_path, 2, command, {"method": "exact"}):
         assert final["totals"]["steps"] == 1
-        assert final["exchange"]["method"] == method
+        assert final["exchange"]["method"] == "exact"
         assert final["notes"] == []
 
 

@@ -1,11 +1,14 @@
-"""One step whose backward pass stands still at the first layer until the last layer has been updated."""
+"""One step whose backward pass stands still at the first layer until the last layer's factors have left."""
 
 import time
 
 import keras
 import tensorflow as tf
 
+from disttrain_trainer import exchange
+
 PATIENCE_SECONDS = 30
+FACTOR_BYTES = 2 * 8 * 512 * 4
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 with strategy.scope():
@@ -14,17 +17,19 @@ with strategy.scope():
     optimizer = keras.optimizers.SGD(0.1)
 
 
-def await_update(gradient):
+def await_sending(gradient):
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while not last.values[0].numpy().any():
+    while exchange.statistics()["bytes"] < FACTOR_BYTES:
         assert time.monotonic() < deadline, "the last layer's exchange waits for the first layer's gradient"
         time.sleep(0.01)
+    time.sleep(0.5)
+    assert not last.values[0].numpy().any(), "the last layer was updated during the backward pass"
     return gradient
 
 
 @tf.custom_gradient
 def held(x):
-    return tf.identity(x), lambda dx: tf.reshape(tf.numpy_function(await_update, [dx], dx.dtype), x.shape)
+    return tf.identity(x), lambda dx: tf.reshape(tf.numpy_function(await_sending, [dx], dx.dtype), x.shape)
 
 
 def step():

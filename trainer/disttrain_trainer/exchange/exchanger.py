@@ -1,7 +1,7 @@
 """Runs a method over the gradients of all of this worker's devices, and times it.
 
 Each bucket depends only on its own gradients and on the bucket before it, so it leaves while the backward
-pass goes on, and its variables can be updated while later buckets travel.
+pass goes on. Once that pass has ended, its variables can be updated while later buckets travel.
 """
 
 from __future__ import annotations
@@ -63,7 +63,15 @@ class Exchanger:
             waited = done - ready
             meter.totals().seconds.assign_add(waited, read_value=False)
             self._method.observe(done, waited)
-        return sums
+        return list(map(self._after_backward_pass, by_device, sums))
+
+    def _after_backward_pass(self, gradients: Sequence[Any], sums: Sequence[Any]) -> list[Any]:
+        """An earlier update would add the optimizer's temporary tensors to that pass's peak of memory."""
+        with tf.device(sums[0].device):
+            with tf.control_dependencies(list(map(_source, gradients, self._variables))):
+                ended = tf.no_op()
+            with tf.control_dependencies([ended]):
+                return [each if isinstance(each, tf.IndexedSlices) else tf.identity(each) for each in sums]
 
     def _sum_on_device(self, gradients: Sequence[Any], variables: Sequence[Any], wire: Wire) -> list[Any]:
         sums = list(gradients)

@@ -1,7 +1,8 @@
 """What the lossy methods cost in test accuracy on Fashion-MNIST, and how soon they reach 88%.
 
 Training runs on an unshaped link, which does not change its arithmetic. The time to 88% is computed: the
-steps that it took, times the step time measured at 100 Mbit/s. Needs root and Debian's dataset-fashion-mnist.
+steps that it took, times the step time measured at 100 Mbit/s. Needs root and Debian's dataset-fashion-mnist;
+takes about an hour.
 """
 
 import argparse
@@ -20,6 +21,8 @@ CONTENDERS = [
     Contender(method, SCRIPTS / "fashion_cnn.py", method)
     for method in ("exact", "fp16", "lowRank", "periodic")
 ]
+# It trains as `exact` does, so it is only timed.
+NATIVE = replace(CONTENDERS[0], name="native", method="native")
 SEEDS = (0, 1, 2)
 GOAL = 0.88
 
@@ -38,7 +41,7 @@ def train(contender: Contender, seed: int) -> dict[str, Any]:
 
 
 def time_steps() -> dict[str, float]:
-    with two_hosts() as link, started(CONTENDERS, link, warm_up=5) as runners:
+    with two_hosts() as link, started([NATIVE, *CONTENDERS], link, warm_up=5) as runners:
         link.shape("100 Mbit/s")
         turns = take_turns(runners, rounds=4, seconds=3)
     return {
@@ -78,6 +81,8 @@ def main() -> None:
         runs = [results[f"{method}-{seed}"] for seed in SEEDS if f"{method}-{seed}" in results]
         if runs:
             print("|", " | ".join(row(method, runs, results.get("step-time", {}).get(method))), "|")
+    if "step-time" in results:
+        print(f"\n{NATIVE.name}: {1000 * results['step-time'][NATIVE.name]:.0f} ms a step")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """How fast two workers train the unmodified wide CNN over a slow link, with each gradient exchange.
 
 A worker takes 2 GB, so the contenders meet in heats. One tuned worker takes its turns in every heat, and
-every efficiency is against that worker's rate in the same heat. Needs root; takes about 35 minutes.
+every efficiency is against that worker's rate in the same heat. Needs root; takes about 40 minutes.
 """
 
 import argparse

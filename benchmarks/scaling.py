@@ -142,7 +142,7 @@ def plot(results: dict[str, Any], file: Path) -> None:
         )
         axes.bar_label(bars, fmt="%.0f%%", padding=3)
         axes.axvline(50, color="black", linewidth=0.7, linestyle=":")
-        axes.set(title=speed, xlim=(0, 110), xlabel="efficiency of two workers, % (50 = one worker)")
+        axes.set(title=speed, xlim=(0, 110), xlabel="efficiency, % (dotted: one worker)")
         axes.spines[["top", "right"]].set_visible(False)
     axes.invert_yaxis()
     figure.savefig(file, metadata={"Date": None, "Creator": None})

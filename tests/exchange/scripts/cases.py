@@ -324,9 +324,10 @@ def decisions():
     for serial, (link, timings) in enumerate(links.items(), start=10_000):
         method, now, chosen[link] = auto.Auto(Settings("auto"), strategy, [], serial), 1e9, []
         observe = tf.function(method.observe, autograph=False)
-        for _ in range(4 * auto.TRIAL_STEPS):
+        for number in range(4 * auto.TRIAL_STEPS):
             chosen[link].append(method.name())
-            step, wait = timings[method.name()]
+            # A first step computes so slowly that it hides the link.
+            step, wait = timings[method.name()] if number else (20, 0)
             now += step
             observe(*tf.unstack(tf.constant([now, wait if WORKER else step], tf.float64)))
     return chosen

@@ -37,7 +37,8 @@ class Auto(Method):
         self._rung = _number(0)
         self._steps_left = _number(TRIAL_STEPS)
         self._last_end = _number(0)
-        # The quickest of a trial's steps is the one least disturbed by warm-up and by other work.
+        # The quickest of a trial's steps is the one least disturbed by warm-up and by other work. The wait
+        # is that step's too: a slow backward pass hides the link, so the shortest wait would mislead.
         self._step = _number(math.inf)
         self._wait = _number(math.inf)
         self._best_rung = _number(0)
@@ -52,8 +53,9 @@ class Auto(Method):
 
     def observe(self, now: tf.Tensor, waited: tf.Tensor) -> None:
         def time_step() -> None:
-            self._step.assign(tf.minimum(self._step, now - self._last_end))
-            self._wait.assign(tf.minimum(self._wait, waited))
+            step = now - self._last_end
+            self._wait.assign(tf.where(step < self._step, waited, self._wait))
+            self._step.assign(tf.minimum(self._step, step))
             self._last_end.assign(now)
             tf.cond(self._steps_left.assign_sub(1) > 0, lambda: None, self._end_trial)
 

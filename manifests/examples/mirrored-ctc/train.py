@@ -13,7 +13,7 @@ SPLIT = {"whole": False, "split": True}[os.environ.get("BATCHES", "split")]
 STEPS = int(os.environ.get("STEPS", "100"))
 CPU_DEVICES = int(os.environ.get("CPU_DEVICES", "3"))
 BATCH_PER_REPLICA = 16
-SYMBOLS, LABEL_LENGTH, FRAMES_PER_SYMBOL, FEATURES = 10, 5, 4, 16
+SYMBOLS, LABEL_LENGTH, FRAMES_PER_SYMBOL, FEATURES = 10, 10, 6, 16
 FRAMES = LABEL_LENGTH * FRAMES_PER_SYMBOL
 
 
@@ -43,11 +43,11 @@ with strategy.scope():
     model = tf.keras.Sequential(
         [
             tf.keras.Input((FRAMES, FEATURES)),
-            tf.keras.layers.Conv1D(64, 5, padding="same", activation="relu"),
+            *(tf.keras.layers.Conv1D(256, 5, padding="same", activation="relu") for _ in range(3)),
             tf.keras.layers.Dense(SYMBOLS + 1),
         ]
     )
-    optimizer = tf.keras.optimizers.Adam(1e-2)
+    optimizer = tf.keras.optimizers.Adam(1e-3)
     optimizer.build(model.trainable_variables)
 
 

@@ -9,9 +9,10 @@ from benchmarks.diagnosis import outcomes
 from tests.harness.readings import record, report_of
 
 
-def test_nine_in_ten_injected_faults_come_first_and_healthy_runs_get_no_alarm():
-    recorded = reports.of("diagnosis-development", argparse.Namespace(replay=True))
-    results = [each for each in outcomes(faults.cases(faults.SUITES["development"]), recorded) if each.real]
+@pytest.mark.parametrize("suite", faults.SUITES)
+def test_nine_in_ten_injected_faults_come_first_and_healthy_runs_get_no_alarm(suite):
+    recorded = reports.of(f"diagnosis-{suite}", argparse.Namespace(replay=True))
+    results = [each for each in outcomes(faults.cases(faults.SUITES[suite]), recorded) if each.real]
     healthy = [each.right for each in results if each.case.expected == ("Healthy",)]
     faulty = [each.right for each in results if each.case.expected != ("Healthy",)]
     assert set(healthy) == {True}

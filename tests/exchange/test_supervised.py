@@ -36,8 +36,9 @@ def test_auto_turns_compression_on_over_a_slow_link(tmp_path, slow_loopback):
 
 
 @pytest.mark.training
-def test_a_layer_travels_during_the_backward_pass_and_is_updated_after_it(tmp_path):
-    command = [sys.executable, SCRIPTS / "held_backward_pass.py"]
+@pytest.mark.parametrize("forward", ["plain", "nested"])
+def test_a_layer_travels_during_the_backward_pass_and_is_updated_after_it(tmp_path, forward):
+    command = [sys.executable, SCRIPTS / "held_backward_pass.py", forward]
     for final in run_group(tmp_path, 2, command, {"method": "exact"}):
         assert final["totals"]["steps"] == 1
         assert final["exchange"]["method"] == "exact"

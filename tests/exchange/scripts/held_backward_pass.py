@@ -1,5 +1,6 @@
 """One step whose backward pass stands still at the first layer until the last layer's factors have left."""
 
+import sys
 import time
 
 import keras
@@ -32,9 +33,13 @@ def held(x):
     return tf.identity(x), lambda dx: tf.reshape(tf.numpy_function(await_sending, [dx], dx.dtype), x.shape)
 
 
+def forward():
+    return tf.reduce_mean(tf.square(held(tf.random.normal([8, 512]) * first) @ last - 1))
+
+
 def step():
     with tf.GradientTape() as tape:
-        loss = tf.reduce_mean(tf.square(held(tf.random.normal([8, 512]) * first) @ last - 1))
+        loss = tf.function(forward)() if sys.argv[1] == "nested" else forward()
     optimizer.apply_gradients(zip(tape.gradient(loss, [first, last]), [first, last], strict=True))
 
 

@@ -98,9 +98,15 @@ def _shaped(gradient: Any, variable: tf.Variable) -> tf.Tensor:
 def _source(gradient: Any, variable: tf.Variable) -> tf.Tensor:
     """A tensor that exists once `gradient` is known, without forcing a product that a method does not use."""
     if isinstance(gradient, tf.IndexedSlices):
-        return gradient.values
-    known = Gradient(tf.convert_to_tensor(gradient), variable)
-    return known.value if known.factors is None else known.factors[1]
+        source = gradient.values
+    else:
+        known = Gradient(tf.convert_to_tensor(gradient), variable)
+        source = known.value if known.factors is None else known.factors[1]
+    # A call, a branch or a loop is inlined, and what waits for it then does not wait for its values.
+    if tf.executing_eagerly() or not source.op.type.endswith(("If", "Case", "While", "PartitionedCall")):
+        return source
+    with tf.device(None), tf.device(source.device or None):
+        return tf.identity(source)
 
 
 def _time_after(causes: Sequence[Any]) -> tf.Tensor:

@@ -8,6 +8,9 @@ image:
 # For the operator's own image. Jobs need no secret for DistTrain.
 imagePullSecrets: []
 
+# One operator acts, and the others stand by for its Lease.
+replicas: 1
+
 metrics:
   # Serves /metrics and /healthz.
   port: 8080

@@ -100,6 +100,8 @@ def _start_controllers(daemons: Daemons) -> None:
         "kube-controller-manager",
         tools.path("kube-controller-manager"),
         *alone,
+        "--kube-api-qps=1000",
+        "--kube-api-burst=1000",
         "--root-ca-file=ca.crt",
         "--service-account-private-key-file=tokens.key",
         f"--flex-volume-plugin-dir={daemons.folder}/volume-plugins",

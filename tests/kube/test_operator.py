@@ -87,7 +87,7 @@ def test_a_failure_names_its_replica_and_stops_the_others(space):
 
 
 def test_a_deleted_pod_restarts_the_job_and_counters_add_up(space):
-    space.apply(document(runPolicy={"backoffLimit": 1}))
+    space.apply(document())
     space.await_pods(*WORKERS)
     space.await_status("Unschedulable")
     space.finish(WORKERS[0], steps=7)

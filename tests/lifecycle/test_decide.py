@@ -1,7 +1,6 @@
 """The lifecycle, driven by a clock and replicas that the test controls."""
 
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 
@@ -11,52 +10,12 @@ from disttrain.lifecycle.review import (
     CANNOT_SUPERVISE,
     DeleteJob,
     Halt,
-    Observed,
     Obstacle,
-    Remove,
-    Start,
     State,
 )
 from disttrain.topology import lay_out
 from tests.harness.jobs import job
-
-
-class World:
-    def __init__(self, **spec):
-        self.job = job(**spec)
-        self.layout = lay_out(self.job)
-        self.now = datetime(2030, 1, 1, tzinfo=UTC)
-        self.replicas: dict[str, Observed] = {}
-        self.actions = []
-        self.look()
-
-    @property
-    def status(self):
-        return self.job.status
-
-    def look(self, after=0.0, obstacle=None):
-        """Reviews the job until nothing changes. Replicas start, and go, at once."""
-        self.now += timedelta(seconds=after)
-        for _ in range(10):
-            review = lifecycle.decide(self.job, self.layout, list(self.replicas.values()), self.now, obstacle)
-            settled = review.status == self.status
-            self.job.status = review.status
-            self.actions += review.actions
-            for action in review.actions:
-                if isinstance(action, Start):
-                    assert all(each.attempt == action.attempt for each in self.replicas.values())
-                    self.replicas[action.replica] = Observed(action.replica, action.attempt, State.RUNNING)
-                elif isinstance(action, Remove):
-                    del self.replicas[action.target.replica]
-            if settled and not any(isinstance(each, Start | Remove) for each in review.actions):
-                return review
-        raise AssertionError("the job never settles")
-
-    def change(self, name, **fields):
-        self.replicas[name] = replace(self.replicas[name], **fields)
-
-    def end(self, name, code=0, ago=0, **fields):
-        self.change(name, state=State.ENDED, exit_code=code, end_time=self.now.timestamp() - ago, **fields)
+from tests.harness.world import World
 
 
 def test_a_collective_job_succeeds_when_all_its_trainers_have():
@@ -131,18 +90,23 @@ def test_a_finished_replica_whose_pod_is_collected_does_not_run_again():
 
 
 @pytest.mark.parametrize("exits_cleanly", [False, True])
-def test_a_deleted_replica_is_lost(exits_cleanly):
+def test_a_deleted_replica_is_lost_and_costs_no_retry(exits_cleanly):
     world = World(roles={"worker": 1})
     if exits_cleanly:
         world.end("worker-0", interrupted=True, leaving=True)
     else:
         del world.replicas["worker-0"]
-    assert (world.look().status.phase, world.status.failure.reason) == ("Failed", "ReplicaLost")
+    review = lifecycle.decide(world.job, world.layout, list(world.replicas.values()), world.now)
+    assert (review.status.phase, review.status.failure.reason) == ("Restarting", "ReplicaLost")
+    assert (review.status.attempts, review.status.failures) == (2, 0)
 
 
 def test_a_job_restarts_whole_with_back_off_up_to_its_limit():
-    world = World(runPolicy={"backoffLimit": 2})
-    for attempt, delay in ((1, 1), (2, 2)):
+    world = World(runPolicy={"backoffLimit": 3})
+    world.end("worker-1", 1)
+    world.look()
+    assert world.look(SETTLE_SECONDS).status.phase == "Running"
+    for attempt, delay in ((2, 1), (3, 2)):
         assert {each.attempt for each in world.replicas.values()} == {attempt}
         world.end("worker-1", 1)
         world.look()
@@ -151,7 +115,7 @@ def test_a_job_restarts_whole_with_back_off_up_to_its_limit():
         assert world.look(delay).status.phase == "Running"
     world.end("worker-1", 1)
     world.look()
-    assert (world.look(SETTLE_SECONDS).status.phase, world.status.attempts) == ("Failed", 3)
+    assert (world.look(SETTLE_SECONDS).status.phase, world.status.attempts) == ("Failed", 4)
 
 
 def test_a_pod_that_never_goes_is_named_and_the_start_deadline_holds():

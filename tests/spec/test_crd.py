@@ -92,12 +92,14 @@ def test_the_server_and_the_command_line_refuse_the_same_shapes(admin):
     ("change", "allowed"),
     [
         ({"suspend": False, "runPolicy": {"backoffLimit": 2}}, True),
-        ({"roles": {"worker": {"replicas": 3}}}, False),
+        ({"roles": {"worker": {"replicas": 3}}}, True),
+        ({"roles": {"worker": {"replicas": 3, "gpus": 1}}}, False),
+        ({"roles": {"chief": {}}}, False),
         ({"template": {"spec": {"nodeName": "b"}}}, False),
         ({"batchSize": 8}, False),
     ],
 )
-def test_only_suspend_and_the_run_policy_can_change(admin, change, allowed):
+def test_only_suspend_the_run_policy_and_the_workers_can_change(admin, change, allowed):
     admin.apply(document("fixed", suspend=True, template={"spec": {"nodeName": "a"}}))
     patch = json.dumps({"spec": change})
     result = admin.kubectl("patch", "dtj/fixed", "--dry-run=server", "--type=merge", "-p", patch, check=False)

@@ -32,5 +32,5 @@ async def test_an_endpoint_that_misbehaves_gives_no_reading(handler, steps, monk
     if handler is slow:
         monkeypatch.setattr(scraper, "TIMEOUT_SECONDS", 0.1)
     async with RawTestServer(handler, host="127.0.0.1") as server, scraper.open_scraper() as reader:
-        snapshot = await reader.read("127.0.0.1", server.port, 0)
+        snapshot = await reader.read(scraper.Endpoint("127.0.0.1", server.port), 0)
     assert (snapshot and snapshot.totals.steps) == steps

@@ -27,7 +27,7 @@ CAPACITY = 2048
 EXHAUSTED, ENDED = 1, 2
 
 _UNKNOWN = -1
-_TOTALS = struct.Struct(f"<qqqddqqd{len(BUCKET_ENDS) + 1}q")
+_TOTALS = struct.Struct(f"<qqqddqqdd{len(BUCKET_ENDS) + 1}q")
 # The arguments of `Totals.add`, and a seal: their sum with the record's number, counted from 1.
 _RECORD = struct.Struct("<dddqqd")
 _RECORDS_BETWEEN_TOTALS = 256
@@ -56,7 +56,8 @@ class Totals:
         self.steady_steps: int = values[5]
         self.steady_examples: int = values[6]
         self.steady_seconds: float = values[7]
-        self.buckets: list[int] = list(values[8:])
+        self.longest_seconds: float = values[8]
+        self.buckets: list[int] = list(values[9:])
 
     def add(self, now: float, seconds: float, elapsed: float, steps: int, examples: int | None) -> None:
         """Add a call that took `seconds` and ended at `now`, `elapsed` after the one before."""
@@ -69,6 +70,7 @@ class Totals:
         self.examples = None if examples is None or self.examples is None else self.examples + examples
         self.seconds += seconds
         self.last_step_time = now
+        self.longest_seconds = max(self.longest_seconds, elapsed)
         self.buckets[bisect_left(BUCKET_ENDS, seconds / steps)] += steps
 
     def pack(self) -> bytes:
@@ -81,6 +83,7 @@ class Totals:
             self.steady_steps,
             self.steady_examples,
             self.steady_seconds,
+            self.longest_seconds,
             *self.buckets,
         )
 

@@ -29,6 +29,9 @@ class Plan(NamedTuple):
     exchange: dict[str, Any] | None = None
     tf_config: dict[str, Any] | None = None
     horovod: dict[str, Any] | None = None
+    attempt: int | None = None
+    token: str | None = None
+    checkpoint: dict[str, Any] | None = None
 
     @property
     def processes(self) -> int:
@@ -54,6 +57,9 @@ _KEYS: dict[str, tuple[str, Any, str]] = {
     "exchange": ("exchange", dict, "an object"),
     "tfConfig": ("tf_config", dict, "an object"),
     "horovod": ("horovod", dict, "an object"),
+    "attempt": ("attempt", int, "a whole number"),
+    "token": ("token", str, "text"),
+    "checkpoint": ("checkpoint", dict, "an object"),
 }
 
 

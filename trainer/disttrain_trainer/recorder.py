@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from disttrain_trainer import ledger, plan
+from disttrain_trainer import ledger, plan, stacks
 from disttrain_trainer.console import say
 
 
@@ -45,6 +45,12 @@ def publish(key: str, value: Any) -> None:
     if _state.enabled:
         with guard(f"Reporting {key}"), _state.lock:
             _state.publish(key, value)
+
+
+def saved() -> None:
+    """Say that the steps so far are in a checkpoint, and so will not be done again."""
+    if _state.steps:
+        publish("savedSteps", _state.steps)
 
 
 def note(text: str) -> None:
@@ -98,6 +104,8 @@ class _State:
         self._path = os.environ.get(ledger.VARIABLE)
         self.enabled = bool(self._path)
         self.lock = threading.RLock()
+        self.steps = 0
+        self._born = time.perf_counter()
         self.noted: set[str] = set()
         self.ledger: ledger.Ledger | None = None
         self._claimed: ledger.Ledger | None = None
@@ -121,8 +129,11 @@ class _State:
             examples = steps * self._planned_examples
         previous = self._last_end or started or ended
         seconds = ended - (started or previous)
+        # What the first step waited for, such as a shuffle buffer, a later one may wait for again.
+        elapsed = ended - (previous if self.steps else min(previous, self._born))
         self._last_end = ended
-        book.write_step(time.time(), seconds, ended - previous, steps, examples)
+        self.steps += steps
+        book.write_step(time.time(), seconds, elapsed, steps, examples)
         for observer in _observers:
             try:
                 observer(book, source, steps)
@@ -142,7 +153,9 @@ class _State:
         if not book.claim():
             note("Several processes train at once under one supervisor; only one at a time is counted.")
             return None
-        self._claimed, self._facts = book, book.facts()
+        self._claimed, self._facts, self.steps = book, book.facts(), book.totals().steps
+        with guard("Offering stacks"):
+            stacks.offer()
         job = plan.read()
         if job.batch_size:
             self._planned_examples = job.batch_size * max(1, job.devices // job.processes)

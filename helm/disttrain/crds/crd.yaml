@@ -18,6 +18,9 @@ spec:
     storage: true
     subresources:
       status: {}
+      scale:
+        specReplicasPath: .spec.roles.worker.replicas
+        statusReplicasPath: .status.workers
     additionalPrinterColumns:
     - name: Phase
       type: string
@@ -291,6 +294,30 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
                     description: The trainers.
+                    x-kubernetes-validations:
+                    - rule: 'has(self.gpus) ? has(oldSelf.gpus) && self.gpus == oldSelf.gpus : !has(oldSelf.gpus)'
+                      message: cannot change once the job exists; delete the job and apply it again
+                      fieldPath: .gpus
+                    - rule: 'has(self.processes) ? has(oldSelf.processes) && self.processes == oldSelf.processes
+                        : !has(oldSelf.processes)'
+                      message: cannot change once the job exists; delete the job and apply it again
+                      fieldPath: .processes
+                    - rule: 'has(self.resources) ? has(oldSelf.resources) && self.resources == oldSelf.resources
+                        : !has(oldSelf.resources)'
+                      message: cannot change once the job exists; delete the job and apply it again
+                      fieldPath: .resources
+                    - rule: 'has(self.command) ? has(oldSelf.command) && self.command == oldSelf.command : !has(oldSelf.command)'
+                      message: cannot change once the job exists; delete the job and apply it again
+                      fieldPath: .command
+                    - rule: 'has(self.args) ? has(oldSelf.args) && self.args == oldSelf.args : !has(oldSelf.args)'
+                      message: cannot change once the job exists; delete the job and apply it again
+                      fieldPath: .args
+                    - rule: 'has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)'
+                      message: cannot change once the job exists; delete the job and apply it again
+                      fieldPath: .env
+                    - rule: 'has(self.template) ? has(oldSelf.template) && self.template == oldSelf.template : !has(oldSelf.template)'
+                      message: cannot change once the job exists; delete the job and apply it again
+                      fieldPath: .template
                   ps:
                     properties:
                       replicas:
@@ -419,6 +446,22 @@ spec:
                     description: Evaluates checkpoints beside the training.
                 type: object
                 description: The replicas, by role.
+                x-kubernetes-validations:
+                - rule: 'has(self.chief) ? has(oldSelf.chief) && self.chief == oldSelf.chief : !has(oldSelf.chief)'
+                  message: cannot change once the job exists; delete the job and apply it again
+                  fieldPath: .chief
+                - rule: 'has(self.master) ? has(oldSelf.master) && self.master == oldSelf.master : !has(oldSelf.master)'
+                  message: cannot change once the job exists; delete the job and apply it again
+                  fieldPath: .master
+                - rule: 'has(self.ps) ? has(oldSelf.ps) && self.ps == oldSelf.ps : !has(oldSelf.ps)'
+                  message: cannot change once the job exists; delete the job and apply it again
+                  fieldPath: .ps
+                - rule: 'has(self.evaluator) ? has(oldSelf.evaluator) && self.evaluator == oldSelf.evaluator : !has(oldSelf.evaluator)'
+                  message: cannot change once the job exists; delete the job and apply it again
+                  fieldPath: .evaluator
+                - rule: has(self.worker) == has(oldSelf.worker)
+                  message: cannot change once the job exists; delete the job and apply it again
+                  fieldPath: .worker
               template:
                 type: object
                 description: A PodTemplateSpec for all roles. The main container is `trainer`, `tensorflow` or else
@@ -475,6 +518,23 @@ spec:
                 type: object
                 default: {}
                 description: The gradient exchange.
+              checkpoint:
+                properties:
+                  folder:
+                    description: 'Where to save: a folder of this job''s own, on a volume that all trainers share.'
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                  intervalSeconds:
+                    default: 600
+                    description: The time between two checkpoints.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                required:
+                - folder
+                type: object
+                description: Save Keras `fit` at an interval and on SIGTERM, and resume it after a restart.
               throughput:
                 properties:
                   pattern:
@@ -529,7 +589,21 @@ spec:
                     maximum: 10000
                     minimum: 0
                     type: integer
-                    description: How many times a failed job is started again. Unset, the first failure ends it.
+                    description: 'How many times a failed job is started again. Unset, the first failure ends it.
+
+
+                      A restart after an eviction, a preemption or the loss of a node does not count.'
+                  restartInPlace:
+                    default: true
+                    description: Keep healthy pods, and start only their commands again. Otherwise a restart replaces
+                      the pods.
+                    type: boolean
+                  stallSeconds:
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                    description: How long a job may take no step before it has hung. Unset, its own pace decides;
+                      0 is no limit.
                   activeDeadlineSeconds:
                     maximum: 2147483647
                     minimum: 0
@@ -661,6 +735,13 @@ spec:
                 && (self.exchange.method != ''native''))'
               message: this strategy has no exchange between pods to replace; use native, or strategy MultiWorkerMirrored
               fieldPath: .exchange.method
+            - rule: '!(self.strategy in [''Estimator'', ''Tensor2Tensor''] && (has(self.checkpoint)))'
+              message: this strategy saves to its own model folder and resumes from it; remove checkpoint
+              fieldPath: .checkpoint
+            - rule: '!((has(self.checkpoint) && self.checkpoint.folder.contains(''://'')))'
+              message: checkpoints go to a file system, not to a URL; mount the bucket or a volume, and give its
+                path
+              fieldPath: .checkpoint.folder
             - rule: has(self.image) || has(self.template) || self.roles.?chief.?template.hasValue() || self.roles.?master.?template.hasValue()
                 || self.roles.?worker.?template.hasValue() || self.roles.?ps.?template.hasValue() || self.roles.?evaluator.?template.hasValue()
               message: a pod needs an image; set one
@@ -680,9 +761,6 @@ spec:
             - rule: 'has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)'
               message: cannot change once the job exists; delete the job and apply it again
               fieldPath: .env
-            - rule: 'has(self.roles) ? has(oldSelf.roles) && self.roles == oldSelf.roles : !has(oldSelf.roles)'
-              message: cannot change once the job exists; delete the job and apply it again
-              fieldPath: .roles
             - rule: 'has(self.template) ? has(oldSelf.template) && self.template == oldSelf.template : !has(oldSelf.template)'
               message: cannot change once the job exists; delete the job and apply it again
               fieldPath: .template
@@ -703,6 +781,9 @@ spec:
             - rule: 'has(self.exchange) ? has(oldSelf.exchange) && self.exchange == oldSelf.exchange : !has(oldSelf.exchange)'
               message: cannot change once the job exists; delete the job and apply it again
               fieldPath: .exchange
+            - rule: 'has(self.checkpoint) ? has(oldSelf.checkpoint) && self.checkpoint == oldSelf.checkpoint : !has(oldSelf.checkpoint)'
+              message: cannot change once the job exists; delete the job and apply it again
+              fieldPath: .checkpoint
             - rule: 'has(self.throughput) ? has(oldSelf.throughput) && self.throughput == oldSelf.throughput : !has(oldSelf.throughput)'
               message: cannot change once the job exists; delete the job and apply it again
               fieldPath: .throughput
@@ -733,7 +814,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Running`, `Succeeded`, `Failed` or `StepMetrics`.'
+                      description: '`Running`, `Succeeded`, `Failed`, `StepMetrics` or `Scaled`.'
                       type: string
                     status:
                       description: Whether it holds.
@@ -768,6 +849,10 @@ spec:
               failures:
                 description: Attempts that failed, to hold against `backoffLimit`.
                 type: integer
+              streak:
+                description: Attempts in a row that failed or were lost, each soon after the last. The back-off
+                  grows with it.
+                type: integer
               attempt:
                 properties:
                   startTime:
@@ -777,6 +862,19 @@ spec:
                   launched:
                     description: Every replica was created, so one that is missing has been lost.
                     type: boolean
+                  inPlace:
+                    description: Healthy pods of the attempt before are kept.
+                    type: boolean
+                  pods:
+                    description: The replicas whose pods were kept, with the attempt in each pod's name.
+                    type: object
+                    additionalProperties:
+                      type: integer
+                  runs:
+                    description: The replicas that were not restarted, with the attempt in which each command began.
+                    type: object
+                    additionalProperties:
+                      type: integer
                   exits:
                     description: Exit codes of the replicas that have ended.
                     type: object
@@ -799,6 +897,10 @@ spec:
                 format: date-time
                 type: string
                 description: When the job started, or was last resumed.
+              firstStartTime:
+                format: date-time
+                type: string
+                description: When it first started.
               completionTime:
                 format: date-time
                 type: string
@@ -819,7 +921,7 @@ spec:
                     description: Its exit code.
                   output:
                     type: string
-                    description: Its last lines of output.
+                    description: Its last lines of output; after a hang, each rank's phase and Python stack.
                 required:
                 - reason
                 - message
@@ -842,6 +944,9 @@ spec:
                   stepSeconds:
                     type: number
                     description: The median duration of the leader's latest steps.
+                  goodput:
+                    type: number
+                    description: The share of the job's life that went on steps that were kept.
                 type: object
                 description: Counts and rates, updated at most every 10 seconds.
               scaling:
@@ -952,6 +1057,16 @@ spec:
                               description: The part after warm-up, in the latest attempt that had one.
                           type: object
                           description: What the probes counted.
+                        unsavedSteps:
+                          maximum: 9007199254740991
+                          minimum: 0
+                          type: integer
+                          description: Steps since the latest attempt's last checkpoint.
+                        lostSteps:
+                          maximum: 9007199254740991
+                          minimum: 0
+                          type: integer
+                          description: The same of earlier attempts, and so done in vain.
                         source:
                           type: string
                           description: The probe that counted.
@@ -1392,6 +1507,9 @@ spec:
                     type: number
                     description: Examples/s a device, over those of the smallest run in its `scalingGroup`. Only
                       on a cluster.
+                  goodput:
+                    type: number
+                    description: The share of the job's life that went on steps that were kept.
                   source:
                     type: string
                     description: 'Where the figures came from: `probe:NAME` or `output:FORMAT`. Null if no step
@@ -1427,7 +1545,7 @@ spec:
                         description: Its exit code.
                       output:
                         type: string
-                        description: Its last lines of output.
+                        description: Its last lines of output; after a hang, each rank's phase and Python stack.
                     required:
                     - reason
                     - message

@@ -5,8 +5,8 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "disttrain.labels" . | nindent 4 }}
 spec:
-  # There is no leader election, so an upgrade stops the old operator before it starts the new one.
-  replicas: 1
+  replicas: {{ .Values.replicas | default 1 }}
+  # The operator that is being replaced may be of a release that takes no Lease.
   strategy:
     type: Recreate
   selector:

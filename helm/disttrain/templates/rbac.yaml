@@ -56,3 +56,33 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "disttrain.name" . }}
     namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "disttrain.name" . }}-election
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "disttrain.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [disttrain-operator]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "disttrain.name" . }}-election
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "disttrain.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "disttrain.name" . }}-election
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "disttrain.name" . }}
+    namespace: {{ .Release.Namespace }}

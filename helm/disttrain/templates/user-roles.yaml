@@ -22,3 +22,6 @@ rules:
   - apiGroups: [disttrain.dev]
     resources: [disttrainjobs]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [disttrain.dev]
+    resources: [disttrainjobs/scale]
+    verbs: [get, update, patch]

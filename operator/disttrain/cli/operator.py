@@ -1,11 +1,11 @@
 """`disttrain operator`."""
 
 import asyncio
-import logging
+import sys
 
 import click
 
-from disttrain.cli import options
+from disttrain.cli import log_format, options
 from disttrain.kube.objects import DEFAULT_CLUSTER_DOMAIN
 
 
@@ -24,6 +24,18 @@ from disttrain.kube.objects import DEFAULT_CLUSTER_DOMAIN
 @click.option(
     "--cluster-domain", default=DEFAULT_CLUSTER_DOMAIN, show_default=True, help="The cluster's DNS domain."
 )
+@click.option(
+    "--leader-election/--no-leader-election",
+    default=True,
+    show_default=True,
+    help="Act only while holding a Lease in the operator's own namespace, so that several may run.",
+)
+@click.option(
+    "--log-format",
+    "log_kind",
+    type=click.Choice(["json", "text"]),
+    help="By default text at a terminal, and otherwise JSON.",
+)
 @options.context
 @click.option("-v", "--verbose", is_flag=True, help="Also log every reading that fails.")
 def operator(
@@ -31,14 +43,15 @@ def operator(
     metrics_address: str | None,
     scrape_interval: float,
     cluster_domain: str,
+    leader_election: bool,
+    log_kind: str | None,
     context: str | None,
     verbose: bool,
 ) -> None:
     """Run the operator, in a pod or against KUBECONFIG."""
     from disttrain.kube.operator import operate
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.WARNING)
-    logging.getLogger("disttrain").setLevel(logging.DEBUG if verbose else logging.INFO)
+    log_format.configure(log_kind or ("text" if sys.stderr.isatty() else "json"), verbose=verbose)
     asyncio.run(
         operate(
             context=context,
@@ -46,5 +59,6 @@ def operator(
             metrics_port=metrics_port,
             scrape_seconds=scrape_interval,
             cluster_domain=cluster_domain,
+            leader_election=leader_election,
         )
     )

@@ -15,6 +15,7 @@ from kubernetes.aio import client, config
 
 from disttrain.errors import InputError
 from disttrain.kube import health
+from disttrain.kube.throttle import Throttle
 from disttrain.spec import names
 from disttrain.spec.model import Json
 
@@ -43,6 +44,7 @@ class Api:
         self.namespace = "default"
         """The one that kubectl would use."""
         self._context = context
+        self._throttle = Throttle()
         self._client: client.ApiClient = None
 
     async def log_in(self) -> None:
@@ -88,10 +90,11 @@ class Api:
     async def patch(self, path: str, body: Json) -> Json:
         return await self._json("PATCH", path, body, {})
 
-    async def delete(self, path: str, uid: str) -> None:
+    async def delete(self, path: str, uid: str, *, force: bool = False) -> None:
         """Deletes that very object. That it is gone, or that another has taken its name, is no error."""
+        options: Json = {"preconditions": {"uid": uid}}
         try:
-            await self._json("DELETE", path, {"preconditions": {"uid": uid}}, {})
+            await self._json("DELETE", path, options | ({"gracePeriodSeconds": 0} if force else {}), {})
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
@@ -133,10 +136,14 @@ class Api:
             auth_settings=["BearerToken"],
         )
         status = 0
+        # The Lease must be renewed however busy the server is, and has a priority of its own there.
+        if "/leases" not in path:
+            await self._throttle.wait()
         try:
             answer = await self._client.call_api(method, url, headers, body, _request_timeout=limit)
             async with answer.response as response:
                 status = response.status
+                self._throttle.note(status, response.headers.get("Retry-After", ""))
                 if status >= 400:
                     raise ApiError(status, _message(await response.text(errors="replace")))
                 yield response

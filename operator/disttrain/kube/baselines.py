@@ -25,6 +25,7 @@ from disttrain.spec.report import Phase
 from disttrain.spec.status import Status
 from disttrain.telemetry import figures
 from disttrain.telemetry.meter import Meter
+from disttrain.topology.layout import Duty
 
 NAME = f"baselines.{names.GROUP}"
 MAX_GROUPS = 1000
@@ -145,5 +146,6 @@ def _run(meter: Meter, status: Status) -> group.Run | None:
 def _is_settled(meter: Meter, status: Status) -> bool:
     if status.phase is not Phase.RUNNING:
         return status.phase is Phase.SUCCEEDED
-    counted = figures.trainers(meter.layout, meter.ledger.tallies())
-    return any(each.totals.steady.seconds >= RUNNING_BASELINE_SECONDS for each in counted)
+    # An earlier attempt may have had another size.
+    runs = (meter.run(each.name) for each in meter.layout.on_duty(Duty.TRAIN))
+    return any(each.tally.totals.steady.seconds >= RUNNING_BASELINE_SECONDS for each in runs)

@@ -9,7 +9,17 @@ from disttrain.spec import names
 from disttrain.spec.model import Json
 from disttrain.spec.status import Status
 
-_NORMAL = {"Starting", "Running", "Finishing", "Succeeded", "Suspended", "Resumed", "Note", "Healthy"}
+_NORMAL = {
+    "Starting",
+    "Running",
+    "Finishing",
+    "Succeeded",
+    "Suspended",
+    "Resumed",
+    "Scaled",
+    "Note",
+    "Healthy",
+}
 _MAX_MESSAGE = 1000
 
 log = logging.getLogger(__name__)
@@ -20,9 +30,14 @@ def changes(old: Status, new: Status, layout_notes: Sequence[str]) -> Iterator[t
     if not old.conditions:
         yield from (("Note", note) for note in layout_notes)
     yield from (("ProbeWarning", note) for note in new.counts.notes if note not in old.counts.notes)
-    for kind in ("StepMetrics", "Running"):
+    for kind in ("StepMetrics", "Scaled", "Running"):
         before, after = old.condition(kind), new.condition(kind)
-        if after and after.reason != "Counting" and (before is None or before.reason != after.reason):
+        again = kind == "Running" and new.attempts != old.attempts
+        if (
+            after
+            and after.reason != "Counting"
+            and (before is None or before.reason != after.reason or again)
+        ):
             yield after.reason, after.message
     for finding in new.findings:
         if finding.key in new.announced and finding.key not in old.announced:
@@ -31,7 +46,8 @@ def changes(old: Status, new: Status, layout_notes: Sequence[str]) -> Iterator[t
 
 async def send(api: Api, job: Json, reason: str, message: str, now: datetime) -> None:
     metadata = job["metadata"]
-    log.info("%s/%s %s: %s", metadata["namespace"], metadata["name"], reason, message.partition("\n")[0])
+    fields = {"namespace": metadata["namespace"], "job": metadata["name"], "reason": reason}
+    log.info("%s/%s %s: %s", *fields.values(), message.partition("\n")[0], extra=fields)
     time = now.strftime("%Y-%m-%dT%H:%M:%SZ")
     event = {
         "metadata": {"generateName": f"{metadata['name']}."},

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Iterable, Sequence
 
 from disttrain.kube import labels, objects
 from disttrain.kube.api import JOBS, Api, ApiError, path_of
+from disttrain.kube.monitor import Monitor
 from disttrain.kube.pods import Pod
 from disttrain.kube.view import ClusterView
-from disttrain.lifecycle.review import Action, DeleteJob, Halt, Obstacle, Remove, Start
+from disttrain.lifecycle.review import Action, DeleteJob, Halt, Obstacle, Order, Remove, Start
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.model import Json
-from disttrain.topology.layout import Layout
 
 _BATCH = 32
 
@@ -31,10 +31,12 @@ class Executor:
         if not self._view.services.of(job.metadata.uid or ""):
             self._view.services.put(await self._create(job, objects.service(job)))
 
-    async def carry_out(
-        self, job: DistTrainJob, layout: Layout, pods: Sequence[Pod], actions: Sequence[Action]
-    ) -> None:
-        by_observation = {each.observed: each for each in pods}
+    async def carry_out(self, monitor: Monitor, pods: Sequence[Pod], actions: Sequence[Action]) -> None:
+        job, layout = monitor.meter.job, monitor.meter.layout
+        by_identity = {each.observed.identity: each for each in pods}
+        for order in (each for each in actions if isinstance(each, Order)):
+            monitor.give(order, by_identity[order.target.identity])
+
         starts = [layout.by_name[each.replica] for each in actions if isinstance(each, Start)]
         if starts:
             await self.ensure_service(job)
@@ -46,7 +48,9 @@ class Executor:
 
         stops = [each for each in actions if isinstance(each, Halt | Remove)]
         for at in range(0, len(stops), _BATCH):
-            await _all(self._stop(job, each, by_observation[each.target]) for each in stops[at : at + _BATCH])
+            await _all(
+                self._stop(job, each, by_identity[each.target.identity]) for each in stops[at : at + _BATCH]
+            )
         if DeleteJob() in actions:
             await self._api.delete(path_of(JOBS, job.namespace, job.name), job.metadata.uid or "")
 
@@ -56,7 +60,7 @@ class Executor:
     async def _stop(self, job: DistTrainJob, action: Halt | Remove, pod: Pod) -> None:
         path = path_of("pods", job.namespace, pod.name)
         if isinstance(action, Remove):
-            await self._api.delete(path, pod.uid)
+            await self._api.delete(path, pod.uid, force=action.force)
         else:  # Past its deadline, a pod's containers are stopped while it and its logs stay.
             await self._api.patch(path, {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": 1}})
 

@@ -6,6 +6,7 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 REGISTRY = CollectorRegistry()
 
+LEADER = Gauge("disttrain_operator_leader", "1 in the operator that acts, 0 in a standby.", registry=REGISTRY)
 QUEUE_DEPTH = Gauge("disttrain_operator_queue_depth", "Jobs that wait for a pass.", registry=REGISTRY)
 RECONCILE_DURATION = Histogram(
     "disttrain_operator_reconcile_duration_seconds",

@@ -8,6 +8,8 @@ JOB = f"{names.GROUP}/job"
 ROLE = f"{names.GROUP}/role"
 INDEX = f"{names.GROUP}/index"
 ATTEMPT = f"{names.GROUP}/attempt"
+SIZE = f"{names.GROUP}/replicas"
+"""An annotation: how many replicas the job had when the pod was made."""
 MAIN_CONTAINER = f"{names.GROUP}/main-container"
 """An annotation, because an admission webhook may put a container of its own first."""
 

@@ -20,6 +20,11 @@ def records_port(job: DistTrainJob) -> int:
     return job.spec.port + 1
 
 
+def token(job: DistTrainJob) -> str:
+    """What a supervisor asks of whoever gives it orders. Only those who may read the job know it."""
+    return job.metadata.uid or ""
+
+
 def check(layout: Layout) -> None:
     """What a cluster needs and `disttrain run` does not."""
     for replica in layout.replicas:
@@ -82,6 +87,7 @@ def pod(job: DistTrainJob, layout: Layout, replica: Replica, domain: str) -> Jso
             spec, main, {"name": "disttrain-shm", "emptyDir": {"medium": "Memory"}}, {"mountPath": "/dev/shm"}
         )
     metadata = _metadata(job, replica, template.get("metadata", {}), main["name"])
+    metadata["annotations"][labels.SIZE] = str(len(layout.replicas))
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
@@ -115,12 +121,13 @@ def _set_command(job: DistTrainJob, layout: Layout, replica: Replica, spec: Json
     if supervised:
         final_file = main.get("terminationMessagePath", "/dev/termination-log")
         place: Json = {"listen": f":{records_port(job)}", "finalFile": final_file} | _ending(spec)
+        place |= {"attempt": job.status.attempts, "token": token(job) or None}
         needed = by_pattern or bool(layout.unsupervised_harm)
         if needed:
             place["required"] = True
         if by_pattern:
             place["tfConfig"] = plan.tf_config_pattern(layout, replica, cluster_addresses(job))
-        env |= plan.supervisor_plan(job.spec, replica, place)
+        env |= plan.supervisor_plan(job.spec, layout, replica, place)
         command = injection.wrap(command, needed=needed, final_file=final_file)
         volume = {"name": injection.VOLUME, "configMap": {"name": injection.config_map_name(job)}}
         _mount(spec, main, volume, {"mountPath": injection.FOLDER, "readOnly": True})

@@ -5,15 +5,21 @@ while the operator is down. They feed the view, which feeds the queue, which fee
 """
 
 import asyncio
+import itertools
 import logging
 import os
+import resource
+import secrets
 import socket
+from contextlib import suppress
 from typing import Any, cast
 
 import kopf
 
 from disttrain.kube import health, labels
 from disttrain.kube.api import JOBS, Api, ApiError, connect, explained
+from disttrain.kube.lease import Lease
+from disttrain.kube.office import Office
 from disttrain.kube.queue import WorkQueue
 from disttrain.kube.reconciler import Reconciler
 from disttrain.kube.rounds import read_trainers
@@ -25,6 +31,8 @@ from disttrain.telemetry.scraper import open_scraper
 
 WORKERS = 16
 RESYNC_SECONDS = 120
+SILENT_WATCH_SECONDS = 120
+STUCK_QUEUE_SECONDS = 300
 
 log = logging.getLogger(__name__)
 
@@ -36,29 +44,55 @@ async def operate(
     metrics_port: int,
     scrape_seconds: float,
     cluster_domain: str,
+    leader_election: bool,
 ) -> None:
     """Runs until SIGTERM or SIGINT."""
+    _allow_many_connections()
     async with connect(context) as api, open_scraper() as scraper:
         queue = WorkQueue()
         health.QUEUE_DEPTH.set_function(queue.depth)
         view = ClusterView(api, queue)
         reconciler = Reconciler(api, view, scraper, cluster_domain)
-        try:
-            await view.resync()
-        except ApiError as error:
-            raise explained(error) from None
+        lease = Lease(api, api.namespace, _identity()) if leader_election else None
+        office = Office(lease, view, reconciler)
+        health.LEADER.set_function(lambda: office.is_held)
 
-        async with (
-            serve_metrics(metrics_address, metrics_port, reconciler.meters, health.REGISTRY),
-            asyncio.TaskGroup() as group,
+        def complaints() -> list[str]:
+            found = [
+                f"The watch on {each} has stopped." for each in view.silent_watches(SILENT_WATCH_SECONDS)
+            ]
+            return found + ["The queue has stopped."] * (queue.seconds_stuck() > STUCK_QUEUE_SECONDS)
+
+        async with serve_metrics(
+            metrics_address, metrics_port, reconciler.meters, health.REGISTRY, complaints=complaints
         ):
-            tasks = [group.create_task(queue.work(reconciler.reconcile)) for _ in range(WORKERS)]
-            tasks.append(group.create_task(read_trainers(reconciler.monitors, view, queue, scrape_seconds)))
-            tasks.append(group.create_task(_resync(view)))
-            log.info("Watching %s, with metrics on port %d", api.configuration.host, metrics_port)
-            await _watch(api, view)
-            for task in tasks:
-                task.cancel()
+            try:
+                await office.open()
+            except ApiError as error:
+                raise explained(error) from None
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(queue.work(office.handle)) for _ in range(WORKERS)]
+                tasks.append(group.create_task(read_trainers(reconciler.monitors, view, scrape_seconds)))
+                tasks.append(group.create_task(_resync(view)))
+                tasks.append(group.create_task(office.follow_the_lease()))
+                if lease:
+                    tasks.append(group.create_task(lease.campaign()))
+                log.info("Watching %s, with metrics on port %d", api.configuration.host, metrics_port)
+                await _watch(api, view)
+                for task in tasks:
+                    task.cancel()
+
+
+def _allow_many_connections() -> None:
+    """One stays open to each replica that trains."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _identity() -> str:
+    """A pod's container that is started again takes its own Lease back at once."""
+    return os.environ.get("POD_ID") or f"{socket.gethostname()}-{secrets.token_hex(4)}"
 
 
 async def _resync(view: ClusterView) -> None:
@@ -77,6 +111,8 @@ async def _watch(api: Api, view: ClusterView) -> None:
     settings.scanning.disabled = True
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
+    # However long the API server is away, and so that little is missed once it is back.
+    settings.networking.error_backoffs = itertools.repeat(2)
 
     async def log_in(**_: Any) -> kopf.ConnectionInfo:
         await api.log_in()
@@ -105,7 +141,7 @@ async def _watch(api: Api, view: ClusterView) -> None:
         kopf.on.event("", "v1", plural, registry=registry)(take)
 
     # Without an identity, kopf looks up a user name that a container's uid may not have.
-    identity: Any = os.environ.get("POD_ID") or socket.gethostname()
+    identity: Any = _identity()
     await kopf.operator(
         registry=registry, settings=settings, standalone=True, clusterwide=True, identity=identity
     )

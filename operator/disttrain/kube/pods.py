@@ -8,6 +8,7 @@ from disttrain.lifecycle.review import CANNOT_SUPERVISE, Observed, State
 from disttrain.spec.model import Json
 from disttrain.spec.names import replica_name
 from disttrain.telemetry import records
+from disttrain.topology import plan
 
 _ON_THEIR_WAY = ("ContainerCreating", "PodInitializing")
 _MAX_TEXT = 2000
@@ -24,6 +25,9 @@ class Pod:
     observed: Observed
     final: records.Snapshot | None
     """The supervisor's last word, from the termination message."""
+    supervised: bool = False
+    stranded: bool = False
+    """Its node has stopped reporting, so what its status says may no longer be so."""
 
 
 def read(pod: Json) -> Pod:
@@ -34,15 +38,18 @@ def read(pod: Json) -> Pod:
     terminated = state.get("terminated")
     final = records.parse(terminated.get("message", "")) if terminated else None
 
-    attempt = tags.get(labels.ATTEMPT, "")
+    attempt, size = tags.get(labels.ATTEMPT, ""), metadata.get("annotations", {}).get(labels.SIZE, "")
+    main = _named(pod["spec"]["containers"], name)
     seen = Observed(
         replica=replica_name(tags.get(labels.ROLE, ""), tags.get(labels.INDEX, "")),
         attempt=int(attempt) if attempt.isdecimal() else 0,
         state=State.RUNNING if "running" in state else State.STARTING,
         leaving="deletionTimestamp" in metadata,
+        leave_by=_time(metadata["deletionTimestamp"]) if metadata.get("deletionGracePeriodSeconds") else None,
+        size=int(size) if size.isdecimal() else None,
     )
     if terminated:
-        seen = _ended(seen, pod, _named(pod["spec"]["containers"], name), terminated, final)
+        seen = _ended(seen, pod, main, terminated, final)
     elif status.get("phase") in ("Failed", "Succeeded"):
         seen = _never_ran(seen, status)
     elif seen.state is State.STARTING:
@@ -51,7 +58,17 @@ def read(pod: Json) -> Pod:
     since, why = _disruption(pod)
     if since is not None and (not terminated or seen.end_time >= since):
         seen = replace(seen, interrupted=True, message=why)
-    return Pod(metadata["name"], metadata["uid"], status.get("podIP"), name, seen, final)
+    supervised = bool(_named(main.get("env", []), plan.VARIABLE))
+    return Pod(
+        metadata["name"],
+        metadata["uid"],
+        status.get("podIP"),
+        name,
+        seen,
+        final,
+        supervised,
+        _is_stranded(pod),
+    )
 
 
 def _ended(
@@ -60,6 +77,8 @@ def _ended(
     reason = (
         CANNOT_SUPERVISE if injection.could_not_start(container, terminated) else terminated.get("reason", "")
     )
+    if final and final.out_of_memory:
+        reason = "OOMKilled"
     text = (final.output if final else terminated.get("message", "")).rstrip()[-_MAX_TEXT:]
     held = pod["status"].get("phase") == "Running" and pod["spec"].get("activeDeadlineSeconds") != 1
     return replace(
@@ -69,6 +88,7 @@ def _ended(
         end_time=(final and final.end_time) or _time(terminated.get("finishedAt")),
         reason=reason,
         output=text,
+        run=final.attempt if final else None,
         lingering=held
         and any("running" in each.get("state", {}) for each in pod["status"]["containerStatuses"]),
     )
@@ -107,15 +127,25 @@ def _disruption(pod: Json) -> tuple[float | None, str]:
     metadata, status = pod["metadata"], pod.get("status", {})
     if status.get("reason") == "Evicted":
         return 0, status.get("message", "")
+    target = _conditions(pod).get("DisruptionTarget", {})
+    why = target.get("message", "")
+    if target.get("reason") == "TerminationByKubelet":  # As when its node shuts down.
+        return 0, why
     if "deletionTimestamp" not in metadata:
         return None, ""
-    causes = (
-        each.get("message", "") for each in status.get("conditions", []) if each["type"] == "DisruptionTarget"
-    )
     # The timestamp is the end of the grace period, not its start.
-    return _time(metadata["deletionTimestamp"]) - metadata.get("deletionGracePeriodSeconds", 0), next(
-        causes, ""
-    )
+    return _time(metadata["deletionTimestamp"]) - metadata.get("deletionGracePeriodSeconds", 0), why
+
+
+def _is_stranded(pod: Json) -> bool:
+    """The node controller clears Ready alone, where a kubelet would clear both."""
+    holds = {kind: each["status"] for kind, each in _conditions(pod).items()}
+    cleared = (holds.get("Ready"), holds.get("ContainersReady")) == ("False", "True")
+    return cleared and not pod["spec"].get("readinessGates")
+
+
+def _conditions(pod: Json) -> dict[str, Json]:
+    return {each["type"]: each for each in pod.get("status", {}).get("conditions", [])}
 
 
 def _named(items: list[Json], name: str) -> Json:

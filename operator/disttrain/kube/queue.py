@@ -6,6 +6,7 @@ afterwards. A key whose handler raises is tried again with back-off, and holds u
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 
 from disttrain.kube import health
@@ -23,11 +24,18 @@ class WorkQueue:
         self._active: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._failures: dict[str, int] = {}
+        self._moved_time = time.monotonic()
+
+    def seconds_stuck(self) -> float:
+        """For how long there has been work, and none of it has been finished."""
+        return time.monotonic() - self._moved_time if self._wanted or self._active else 0
 
     def depth(self) -> int:
         return len(self._wanted)
 
     def add(self, key: str) -> None:
+        if not self._wanted and not self._active:
+            self._moved_time = time.monotonic()
         if key not in self._wanted:
             self._wanted.add(key)
             if key not in self._active:
@@ -43,6 +51,7 @@ class WorkQueue:
                 timer.cancel()
             delay = await self._attempt(key, handle)
             self._active.remove(key)
+            self._moved_time = time.monotonic()
             if key in self._wanted:
                 self._ready.put_nowait(key)
             elif delay is not None:

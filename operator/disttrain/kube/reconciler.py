@@ -46,15 +46,19 @@ class Reconciler:
         # A job and its successor of the same name overlap for a moment, and must not share series.
         return [each.meter for uid, each in self.monitors.items() if self._view.jobs.of(uid)]
 
+    def forget(self, uid: str) -> None:
+        if monitor := self.monitors.pop(uid, None):
+            monitor.close()
+        self._refusals.pop(uid, None)
+        self._view.departed.pop(uid, None)
+
     async def reconcile(self, uid: str) -> float | None:
         stored = next(iter(self._view.jobs.of(uid)), None)
         if stored is None or "deletionTimestamp" in stored["metadata"]:
-            self.monitors.pop(uid, None)
-            self._refusals.pop(uid, None)
-            self._view.departed.pop(uid, None)
+            self.forget(uid)
             return None
         try:
-            monitor = self._monitor(uid, parse_job(stored))
+            monitor, refusal = self._monitor_at_a_size_that_runs(uid, stored)
         except InputError as error:  # What the CRD's rules cannot see.
             job = _without_replicas(stored)
             if not job.status.phase.finished:
@@ -62,25 +66,31 @@ class Reconciler:
                     stored, job.status, lifecycle.rejected(job.status, str(error), datetime.now(UTC)), ()
                 )
                 return None
-            monitor = self.monitors[uid] = Monitor(
-                self._api, self._scraper, Meter(job, Layout([], synchronous=True))
-            )
+            monitor, refusal = self._start_monitor(uid, Meter(job, Layout([], synchronous=True))), ""
 
         meter, old = monitor.meter, monitor.meter.job.status
         if self._may_be_behind(uid, meter):
             await self._view.refresh_pods(meter.job)
         departed = list(self._view.departed.get(uid, []))
-        pods = [*departed, *self._view.pods.of(uid)]
+        # A standby has collected pods that the leader before it dealt with long ago.
+        news = (each for each in departed if each.observed.attempt >= old.pod_of(each.observed.replica))
+        pods = [*(news if old.attempt.launched else departed), *self._view.pods.of(uid)]
         if not old.phase.finished:
             await monitor.read_ended(pods)
 
         now = datetime.now(UTC)
-        review = await self._decide_and_act(meter, pods, now)
+        review = await self._decide_and_act(monitor, monitor.observe(pods), now)
         if not old.phase.finished:
-            if review.status.phase.finished or review.status.attempts > old.attempts:
+            replaced = review.status.attempts > old.attempts and not review.status.attempt.in_place
+            if review.status.phase.finished or replaced:
                 # The last chance to hear from replicas that will be stopped.
-                await monitor.read_running(pods)
+                await monitor.read_running(pods, only_answering=True)
             meter.annotate(review.status, now)
+            if refusal or old.condition("Scaled"):
+                reason = "ScaleRefused" if refusal else "Scaled"
+                review.status.set_condition(
+                    "Scaled", not refusal, reason, refusal or "The size is applied.", now
+                )
         # A finished job too: its group's baseline may come later.
         if not await self._baselines.annotate(meter, review.status):
             review.wake_in(BASELINE_RETRY_SECONDS)
@@ -96,14 +106,34 @@ class Reconciler:
             if (each.meter.job.namespace, each.meter.job.spec.scaling_group) == (namespace, group):
                 self._view.revisit(uid)
 
+    def _monitor_at_a_size_that_runs(self, uid: str, stored: Json) -> tuple[Monitor, str]:
+        """A job that is scaled to a size that only the operator can refuse stays as it is. Returns why."""
+        try:
+            return self._monitor(uid, parse_job(stored)), ""
+        except InputError as error:
+            sizes, roles = {each.observed.size for each in self._view.pods.of(uid)}, stored["spec"]["roles"]
+            if len(sizes) != 1 or not (size := sizes.pop()) or "worker" not in roles:
+                raise
+            workers = size - sum(role["replicas"] for name, role in roles.items() if name != "worker")
+            spec = stored["spec"] | {"roles": roles | {"worker": roles["worker"] | {"replicas": workers}}}
+            return self._monitor(uid, parse_job(stored | {"spec": spec})), str(error)
+
     def _monitor(self, uid: str, job: DistTrainJob) -> Monitor:
         known = self.monitors.get(uid)
         # A job that has just finished starts over from its status, so that its metrics are its report.
         if known is None or job.status.phase.finished != known.meter.job.status.phase.finished:
             layout = lay_out(job)
             objects.check(layout)
-            self.monitors[uid] = Monitor(self._api, self._scraper, Meter(job, layout))
-        self.monitors[uid].meter.job = job
+            return self._start_monitor(uid, Meter(job, layout))
+        if job.spec.roles != known.meter.job.spec.roles:
+            known.meter.layout = lay_out(job)
+        known.meter.job = job
+        return known
+
+    def _start_monitor(self, uid: str, meter: Meter) -> Monitor:
+        if uid in self.monitors:
+            self.monitors[uid].close()
+        self.monitors[uid] = Monitor(self._api, self._scraper, meter, lambda: self._view.revisit(uid))
         return self.monitors[uid]
 
     def _may_be_behind(self, uid: str, meter: Meter) -> bool:
@@ -116,12 +146,12 @@ class Reconciler:
         seen = {
             each.observed.replica
             for each in self._view.pods.of(uid)
-            if each.observed.attempt == status.attempts
+            if each.observed.attempt == status.pod_of(each.observed.replica)
         }
         return not meter.layout.by_name.keys() <= seen | status.attempt.exits.keys()
 
-    async def _decide_and_act(self, meter: Meter, pods: Sequence[Pod], now: datetime) -> Review:
-        job, layout, observed = meter.job, meter.layout, [each.observed for each in pods]
+    async def _decide_and_act(self, monitor: Monitor, pods: Sequence[Pod], now: datetime) -> Review:
+        job, layout, observed = monitor.meter.job, monitor.meter.layout, [each.observed for each in pods]
         uid = job.metadata.uid or ""
         review = lifecycle.decide(job, layout, observed, now)
         held = self._refusals.pop(uid, None)
@@ -131,7 +161,7 @@ class Reconciler:
                 raise Refused(held.obstacle.message, permanent=False)
             if review.status.phase in (Phase.PENDING, Phase.RUNNING):
                 await self._executor.ensure_service(job)
-            await self._executor.carry_out(job, layout, pods, review.actions)
+            await self._executor.carry_out(monitor, pods, review.actions)
         except Refused as refusal:
             review = lifecycle.decide(job, layout, observed, now, refusal.obstacle)
             shortest, longest = REFUSAL_RETRY_SECONDS

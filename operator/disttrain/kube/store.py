@@ -25,35 +25,43 @@ class Store(Generic[T]):
     def of(self, job: str) -> list[T]:
         return [value for _, value in self._groups.get(job, {}).values()]
 
-    def put(self, item: Json) -> None:
+    def jobs(self) -> list[str]:
+        return list(self._groups)
+
+    def put(self, item: Json) -> bool:
+        """Whether it was news."""
         job, uid, version = (
             self._job_of(item),
             item["metadata"]["uid"],
             int(item["metadata"]["resourceVersion"]),
         )
         if job is None or uid in self._deleted:
-            return
+            return False
         known = self._groups[job].get(uid)
-        if known is None or version > known[0]:
-            value = self._read(item)
-            self._groups[job][uid] = (version, value)
-            if known is None or value != known[1]:
-                self._changed(job)
+        if known is not None and version <= known[0]:
+            return False
+        value = self._read(item)
+        self._groups[job][uid] = (version, value)
+        if known is None or value != known[1]:
+            self._changed(job)
+        return True
 
     def delete(self, item: Json) -> None:
         if job := self._job_of(item):
             self._drop(job, item["metadata"]["uid"])
 
-    def replace(self, items: Iterable[Json], version: int, job: str | None = None) -> None:
-        """Takes a full list, of one job or of all, as the truth at `version`."""
-        listed = set()
+    def replace(self, items: Iterable[Json], version: int, job: str | None = None) -> bool:
+        """Takes a full list, of one job or of all, as the truth at `version`. Returns whether it was news."""
+        listed, news = set(), False
         for item in items:
             listed.add(item["metadata"]["uid"])
-            self.put(item)
+            news |= self.put(item)
         for group in [job] if job else list(self._groups):
             for uid, (known, _) in list(self._groups.get(group, {}).items()):
                 if uid not in listed and known <= version:
                     self._drop(group, uid)
+                    news = True
+        return news
 
     def _drop(self, job: str, uid: str) -> None:
         self._groups[job].pop(uid, None)

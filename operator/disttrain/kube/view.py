@@ -1,5 +1,6 @@
 """What the operator knows of the cluster. A change to any of it queues the job that it concerns."""
 
+import time
 from dataclasses import replace
 
 from disttrain.kube import labels, pods
@@ -24,8 +25,14 @@ class ClusterView:
         }
         self.departed: dict[str, list[pods.Pod]] = {}
         """Deleted pods that their job has yet to see: a last version may hold an exit and totals."""
+        self._behind_since: dict[str, float] = {}
+
+    def silent_watches(self, seconds: float) -> list[str]:
+        """The resources in which a list found news that long ago, with not one event since."""
+        return [each for each, since in self._behind_since.items() if time.monotonic() - since > seconds]
 
     def take(self, resource: str, event_type: str | None, item: Json) -> None:
+        self._behind_since.pop(resource, None)
         if event_type != "DELETED":
             self.stores[resource].put(item)
             return
@@ -40,7 +47,8 @@ class ClusterView:
         """A watch does not report what was deleted while it was broken."""
         for resource, store in self.stores.items():
             query = {} if resource == JOBS else {"labelSelector": labels.JOB}
-            store.replace(*await self._api.items(path_of(resource), **query))
+            if store.replace(*await self._api.items(path_of(resource), **query)):
+                self._behind_since.setdefault(resource, time.monotonic())
 
     async def refresh_pods(self, job: DistTrainJob) -> None:
         listed = await self._api.items(

@@ -8,7 +8,7 @@ attempt is recorded in one review, and acted on in the next.
 from collections.abc import Sequence
 from datetime import datetime
 
-from disttrain.lifecycle import attempts, cleanup, deadlines, failure, launch, success, suspension
+from disttrain.lifecycle import attempts, cleanup, deadlines, failure, launch, scaling, success, suspension
 from disttrain.lifecycle.review import Observed, Obstacle, Review
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.report import Failure, Phase
@@ -20,6 +20,7 @@ _POLICIES = (
     cleanup.after_finish,
     attempts.record_exits,
     success.judge,
+    scaling.follow,
     suspension.follow,
     deadlines.active,
     attempts.clear_the_way,

@@ -7,6 +7,7 @@ from disttrain.spec.report import Failure, Phase
 def active(review: Review) -> bool:
     status, limit = review.status, review.spec.run_policy.active_deadline_seconds
     status.start_time = status.start_time or review.now
+    status.first_start_time = status.first_start_time or status.start_time
     if limit is None or not review.elapsed(status.start_time, limit):
         return False
     message = f"The job was still active after runPolicy.activeDeadlineSeconds ({limit})."

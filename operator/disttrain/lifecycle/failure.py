@@ -1,41 +1,83 @@
-"""When an attempt has failed, which replica is to blame, and whether to try again.
+"""When an attempt has failed, and whether and how to try again.
 
-A failing replica takes its peers down, and news of them can arrive in any order. So the verdict waits a few
-seconds for the others to end, and names the one that ended first.
+News of a failure and of the peers that it took down can arrive in any order. So the verdict waits until every
+replica has been heard from since, or for a few seconds.
 """
 
-import signal
+from datetime import datetime
 
-from disttrain.lifecycle import attempts
-from disttrain.lifecycle.review import CANNOT_SUPERVISE, Observed, Review, State, described
+from disttrain.lifecycle import attempts, blame, stall
+from disttrain.lifecycle.review import CANNOT_SUPERVISE, Contact, Review, Verb, described
 from disttrain.spec.report import Failure
 from disttrain.topology.layout import Duty
 
 SETTLE_SECONDS = 5
 MAX_BACK_OFF_SECONDS = 300
-_SIGNALS = {128 + each: each.name for each in signal.Signals}
+SHORT_ATTEMPT_SECONDS = 60
+MAX_SHORT_PREEMPTIONS = 5
+"""In a row. Beyond that the exit code is more likely the script's own, and counts."""
 
 
 def judge(review: Review) -> bool:
-    status = review.status
+    status, attempt = review.status, review.status.attempt
     bare = [name for name, each in review.current.items() if each.reason == CANNOT_SUPERVISE]
     if bare and status.supervised:
         _go_without_supervisor(review, min(bare))
         return True
+    if attempt.failure_time is None and _someone_may_be_saving(review):
+        return True
 
-    if status.attempt.failure_time is None:
-        first = _lost(review) or _first_to_fail(review)
+    lost, failed = blame.lost(review), blame.failed(review)
+    if attempt.failure_time is None or status.failure is None:
+        first = next(iter(lost + failed), None) or stall.find(review)
         if first is None:
             return False
-        status.failure, status.attempt.failure_time = first, review.now
-    elif status.failure and status.failure.exit_code is not None and status.failure.replica in review.current:
-        status.failure = _first_to_fail(review) or status.failure
-
-    if status.failure and (
-        _trainers_have_ended(review) or review.elapsed(status.attempt.failure_time, SETTLE_SECONDS)
-    ):
-        _retry_or_fail(review, status.failure)
+        status.failure, attempt.failure_time = first, review.now
+    failure = status.failure = _best_explanation(review, status.failure, lost, failed)
+    if failure.reason == stall.STALLED:
+        failure.output = stall.whereabouts(review, failure.replica)
+    if _has_settled(review, failure, attempt.failure_time):
+        _retry_or_fail(review, failure, {each.replica for each in (failure, *lost, *failed)})
     return True
+
+
+def _someone_may_be_saving(review: Review) -> bool:
+    """A replica that was told to go needs its peers until it has ended."""
+    return any(
+        each.interrupted and each.contact is not Contact.SILENT and not review.is_overdue(each)
+        for each in review.running.values()
+        if each.leave_by
+    )
+
+
+def _best_explanation(review: Review, known: Failure, lost: list[Failure], failed: list[Failure]) -> Failure:
+    if lost:
+        return known if known.reason == blame.LOST else lost[0]
+    # Only synchronous trainers fail for want of a peer; the others, for want of a ps.
+    needed = [each for each in blame.silent(review) if not _can_restart_alone(review, each.replica)]
+    if needed and known.reason not in ("OutOfMemory", blame.PREEMPTED):
+        return needed[0]
+    if known.reason in (blame.LOST, stall.STALLED) or known.replica not in review.current:
+        return known
+    return next(iter(failed), known)
+
+
+def _has_settled(review: Review, failure: Failure, since: datetime) -> bool:
+    running = review.running.values()
+    reachable = [each for each in running if each.contact in (Contact.UNTRIED, Contact.ANSWERS)]
+    wants_stacks = failure.reason == stall.STALLED
+    unheard = [
+        each
+        for each in reachable
+        if each.heard_time < since.timestamp() or (wants_stacks and each.activity and not each.stacks)
+    ]
+    if review.elapsed(since, SETTLE_SECONDS):
+        return True
+    review.order(unheard, Verb.STACKS if wants_stacks else Verb.REPORT, review.status.attempts)
+    # Peers of a preempted replica may be saving too, and one that cannot be asked may have failed first.
+    patient = failure.reason in (blame.LOST, blame.PREEMPTED) or len(reachable) < len(running)
+    training = any(each.name in review.running for each in review.layout.on_duty(Duty.TRAIN))
+    return not unheard and not (patient and training)
 
 
 def _go_without_supervisor(review: Review, replica: str) -> None:
@@ -50,52 +92,35 @@ def _go_without_supervisor(review: Review, replica: str) -> None:
         attempts.begin_next(review, CANNOT_SUPERVISE, "The image cannot start the supervisor; going without.")
 
 
-def _retry_or_fail(review: Review, failure: Failure) -> None:
+def _retry_or_fail(review: Review, failure: Failure, affected: set[str | None]) -> None:
     status = review.status
-    status.failures += 1
-    if status.failures > (review.spec.run_policy.backoff_limit or 0):
-        review.fail(failure)
-    else:
-        delay = min(2 ** (status.failures - 1), MAX_BACK_OFF_SECONDS)
-        attempts.begin_next(review, failure.reason, f"Starting again. {described(failure)}", delay)
-
-
-def _lost(review: Review) -> Failure | None:
-    attempt = review.status.attempt
-    for name in review.layout.by_name:
-        seen = review.current.get(name)
-        if name not in attempt.exits and (seen.interrupted if seen else attempt.launched):
-            cause = f": {seen.message}" if seen and seen.message else "."
-            return Failure(
-                reason="ReplicaLost", message=f"{name} was deleted or evicted{cause}", replica=name
-            )
-    return None
-
-
-def _first_to_fail(review: Review) -> Failure | None:
-    failed = [each for each in review.current.values() if each.state is State.ENDED and each.exit_code != 0]
-    if not failed:
-        return None
-    first = min(failed, key=lambda each: each.end_time)
-    return Failure(
-        reason="OutOfMemory" if first.reason == "OOMKilled" else "ReplicaFailed",
-        message=_cause(first),
-        replica=first.replica,
-        exit_code=first.exit_code,
-        output=first.output or None,
+    lasted = (review.now - (status.attempt.start_time or review.now)).total_seconds()
+    status.streak = status.streak + 1 if lasted < SHORT_ATTEMPT_SECONDS else 1
+    preempted = failure.reason == blame.PREEMPTED and status.streak <= MAX_SHORT_PREEMPTIONS
+    if not preempted and failure.reason != blame.LOST:
+        status.failures += 1
+        if status.failures > (review.spec.run_policy.backoff_limit or 0):
+            review.fail(failure)
+            return
+    alone = all(_can_restart_alone(review, each) for each in affected)
+    what = f"Starting {', '.join(sorted(map(str, affected))[:4])} again." if alone else "Starting again."
+    attempts.begin_next(
+        review,
+        failure.reason,
+        f"{what} {described(failure)}",
+        delay=0 if status.streak == 1 else min(2 ** min(status.streak - 2, 16), MAX_BACK_OFF_SECONDS),
+        in_place=review.spec.run_policy.restart_in_place,
+        untouched={*review.current, *status.attempt.exits} - affected if alone else (),
     )
 
 
-def _cause(replica: Observed) -> str:
-    if replica.reason == "OOMKilled":
-        return f"{replica.replica} ran out of memory (exit code {replica.exit_code}); raise its memory limit."
-    if replica.exit_code is None:
-        return f"{replica.replica} could not run ({replica.reason}): {replica.message}"
-    details = [each for each in (_SIGNALS.get(replica.exit_code), replica.message) if each]
-    detail = f" ({'; '.join(details)})" if details else ""
-    return f"{replica.replica} exited with code {replica.exit_code}{detail}."
-
-
-def _trainers_have_ended(review: Review) -> bool:
-    trainers = (review.current.get(each.name) for each in review.layout.on_duty(Duty.TRAIN))
-    return not any(each and each.state is State.RUNNING for each in trainers)
+def _can_restart_alone(review: Review, name: str | None) -> bool:
+    """Asynchronous workers hold no state, and nobody waits for them."""
+    layout = review.layout
+    replica = layout.by_name.get(name or "")
+    return (
+        not layout.synchronous
+        and replica is not None
+        and replica.role != "ps"
+        and replica is not layout.leader
+    )

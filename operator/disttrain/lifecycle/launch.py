@@ -1,6 +1,6 @@
 """Starts the replicas that are missing, and says what the job is waiting for."""
 
-from disttrain.lifecycle.review import Review, Start, State
+from disttrain.lifecycle.review import Contact, Review, Start, State, Verb
 from disttrain.spec.report import Failure, Phase
 
 
@@ -15,12 +15,19 @@ def start_replicas(review: Review) -> bool:
         review.enter(waiting, "CannotCreate", obstacle.message)
         return False
 
+    # After a change of operator, a kept pod has to say whether it has begun.
+    unasked = [each for each in review.running.values() if each.attempt < status.run_of(each.replica)]
+    review.order([each for each in unasked if each.contact is Contact.UNTRIED], Verb.REPORT, status.attempts)
+
     missing = [
         name
         for name in review.layout.by_name
         if name not in review.current and name not in status.attempt.exits
     ]
     review.actions += [Start(name, status.attempts) for name in missing]
+    for name, each in review.current.items():
+        if each.state is State.STARTING and each.held:
+            review.order([each], Verb.START, status.run_of(name))
     status.attempt.launched = True
 
     starting = [

@@ -1,4 +1,4 @@
-"""One replica in one attempt: its supervisor's process, its log file and its final record."""
+"""One replica: its supervisor's process, its log file and its final record."""
 
 import asyncio
 import codecs
@@ -7,21 +7,21 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from disttrain.contact import Line
 from disttrain.lifecycle.review import Observed, State
 from disttrain.local.invocation import Invocation
 from disttrain.telemetry import records
-from disttrain.telemetry.output import OutputReader
 
 STOP_GRACE_SECONDS = 3
-"""Between SIGTERM and SIGKILL for the command. TensorFlow ignores the first, so more would seldom help."""
-_SUPERVISOR_GRACE_SECONDS = 15
+"""Between SIGTERM and SIGKILL for the command."""
+SAVING_GRACE_SECONDS = 30
+"""The same where it has a checkpoint to write."""
+_SUPERVISOR_GRACE_SECONDS = SAVING_GRACE_SECONDS + 15
 
 
 class ReplicaProcess:
-    def __init__(
-        self, replica: str, attempt: int, log_file: Path, final_file: Path, reader: OutputReader
-    ) -> None:
-        self.replica, self.attempt, self.reader = replica, attempt, reader
+    def __init__(self, replica: str, attempt: int, line: Line, log_file: Path, final_file: Path) -> None:
+        self.replica, self.attempt, self.line = replica, attempt, line
         self._log_file, self._final_file = log_file, final_file
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._read_to = 0
@@ -64,7 +64,7 @@ class ReplicaProcess:
     def observe(self) -> Observed:
         code = self._process.returncode
         if code is None:
-            return Observed(self.replica, self.attempt, State.RUNNING)
+            return self.line.completed(Observed(self.replica, self.attempt, State.RUNNING))
         final = self.final()
         self._end_time = self._end_time or (final and final.end_time) or time.time()
         return Observed(
@@ -73,7 +73,9 @@ class ReplicaProcess:
             State.ENDED,
             exit_code=code if code >= 0 else 128 - code,
             end_time=self._end_time,
-            output=final.output.rstrip() if final else "",
+            reason="OOMKilled" if final and final.out_of_memory else "",
+            output=final.last_lines if final else "",
+            run=final.attempt if final else None,
         )
 
     async def stop(self) -> None:

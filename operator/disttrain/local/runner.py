@@ -1,6 +1,7 @@
 """Runs one job on this machine, with the lifecycle and the telemetry that the operator uses."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,16 +11,17 @@ from tempfile import TemporaryDirectory
 from typing import Protocol
 
 from disttrain import lifecycle
+from disttrain.contact import Line
 from disttrain.errors import InputError
-from disttrain.lifecycle.review import Action, Remove, Start
+from disttrain.lifecycle.review import Action, Order, Remove, Start
 from disttrain.local import invocation, machine
-from disttrain.local.process import STOP_GRACE_SECONDS, ReplicaProcess
+from disttrain.local.process import SAVING_GRACE_SECONDS, STOP_GRACE_SECONDS, ReplicaProcess
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.report import Failure, Phase
 from disttrain.spec.status import Progress, Status
 from disttrain.telemetry.meter import Meter
 from disttrain.telemetry.output import OutputReader
-from disttrain.telemetry.scraper import Scraper, open_scraper
+from disttrain.telemetry.scraper import Endpoint, Scraper, open_scraper
 from disttrain.topology import lay_out, plan
 from disttrain.topology.layout import Duty
 
@@ -75,6 +77,8 @@ class LocalJob:
             for each in layout.replicas
         }
         self._processes: dict[str, ReplicaProcess] = {}
+        self._readers: dict[tuple[str, int], OutputReader] = {}
+        self._token = secrets.token_hex(16)
         self._scrape_time = 0.0
 
     async def run(self, log_folder: Path, audience: Audience, interrupted: asyncio.Event) -> Status:
@@ -84,13 +88,13 @@ class LocalJob:
             async with open_scraper() as scraper:
                 try:
                     while not job.status.phase.finished and not interrupted.is_set():
-                        await self._read(scraper, audience)
+                        await self._read(audience)
                         actions = self._decide()
                         await self._carry_out(actions, log_folder, Path(scratch), scraper, audience)
                         audience.progress(job.status, self.meter.progress(time.time()))
                         await asyncio.sleep(0 if job.status.phase.finished else _TICK_SECONDS)
                 finally:
-                    await self._stop(list(self._processes), scraper, audience)
+                    await self._stop(list(self._processes), audience)
 
         now = datetime.now(UTC)
         if not job.status.phase.finished:
@@ -111,22 +115,29 @@ class LocalJob:
         self, actions: Sequence[Action], log_folder: Path, scratch: Path, scraper: Scraper, audience: Audience
     ) -> None:
         if removed := [each.target.replica for each in actions if isinstance(each, Remove)]:
-            await self._stop(removed, scraper, audience)
+            await self._stop(removed, audience)
         for action in actions:
             if isinstance(action, Start):
-                await self._start(action, log_folder / f"{action.replica}.log", scratch / action.replica)
+                name = action.replica
+                await self._start(action, scraper, log_folder / f"{name}.log", scratch / name)
+        orders = [each for each in actions if isinstance(each, Order)]
+        await asyncio.gather(*(self._processes[each.target.replica].line.ask(each) for each in orders))
 
-    async def _start(self, action: Start, log_file: Path, final_file: Path) -> None:
+    async def _start(self, action: Start, scraper: Scraper, log_file: Path, final_file: Path) -> None:
         spec, layout, name = self.meter.job.spec, self.meter.layout, action.replica
         place = {
             "listen": f"{machine.LOOPBACK}:{self._record_ports[name]}",
             "finalFile": str(final_file),
-            "stopGraceSeconds": STOP_GRACE_SECONDS,
+            "stopGraceSeconds": SAVING_GRACE_SECONDS if spec.checkpoint else STOP_GRACE_SECONDS,
+            "attempt": action.attempt,
+            "token": self._token,
             "cpus": self._cpus[name],
         }
         call = self._invocations[name]
-        call = replace(call, env=call.env | plan.supervisor_plan(spec, layout.by_name[name], place))
-        process = ReplicaProcess(name, action.attempt, log_file, final_file, OutputReader(spec.throughput))
+        call = replace(call, env=call.env | plan.supervisor_plan(spec, layout, layout.by_name[name], place))
+        endpoint = Endpoint(machine.LOOPBACK, self._record_ports[name], self._token)
+        line = Line(scraper, self.meter, name, action.attempt, endpoint)
+        process = ReplicaProcess(name, action.attempt, line, log_file, final_file)
         try:
             with machine.confined_to(self._cores.get(name)):
                 await process.start(call, self._folder)
@@ -136,35 +147,35 @@ class LocalJob:
             ) from None
         self._processes[name] = process
 
-    async def _stop(self, names: Sequence[str], scraper: Scraper, audience: Audience) -> None:
+    async def _stop(self, names: Sequence[str], audience: Audience) -> None:
         await asyncio.gather(*(self._processes[name].stop() for name in names))
-        await self._read(scraper, audience)
+        await self._read(audience)
         for name in names:
             del self._processes[name]
 
-    async def _read(self, scraper: Scraper, audience: Audience) -> None:
+    async def _read(self, audience: Audience) -> None:
         ledger, now = self.meter.ledger, time.time()
         due = now - self._scrape_time >= _SCRAPE_SECONDS
         self._scrape_time = now if due else self._scrape_time
         from_output = not self.meter.probes_count
 
         async def read(process: ReplicaProcess) -> None:
-            name, run = process.replica, ledger.run(process.replica, process.attempt)
-            if run.ended:
+            name, attempt = process.replica, process.line.run
+            if ledger.run(name, attempt).ended:
                 return
             ended = not process.running
             if text := process.new_output():
                 audience.output(name, text)
             if from_output and self.meter.layout.by_name[name].duty is Duty.TRAIN and (text or ended):
-                process.reader.feed(text + "\n" * ended)
-                ledger.enter_output(name, process.attempt, process.reader)
-            if ended or due:
-                port = self._record_ports[name]
-                snapshot = (
-                    process.final() if ended else await scraper.read(machine.LOOPBACK, port, run.cursor)
+                reader = self._readers.setdefault(
+                    (name, attempt), OutputReader(self.meter.job.spec.throughput)
                 )
-                if snapshot:
-                    ledger.enter(name, process.attempt, snapshot, now)
-            run.ended = ended
+                reader.feed(text + "\n" * ended)
+                ledger.enter_output(name, attempt, reader)
+            if ended and (final := process.final()):
+                ledger.enter(name, final.attempt or attempt, final, now)
+            elif due and not ended:
+                await process.line.ask()
+            ledger.run(name, attempt).ended = ended
 
         await asyncio.gather(*map(read, self._processes.values()))

@@ -22,7 +22,13 @@ def definition() -> Json:
         "name": names.VERSION,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
+        "subresources": {
+            "status": {},
+            "scale": {
+                "specReplicasPath": ".spec.roles.worker.replicas",
+                "statusReplicasPath": ".status.workers",
+            },
+        },
         "additionalPrinterColumns": [{"name": n, "type": t, "jsonPath": p} for n, t, p in _COLUMNS],
         "schema": {"openAPIV3Schema": schema()},
     }
@@ -70,8 +76,15 @@ def schema() -> Json:
     spec[_VALIDATIONS] = [
         *({"rule": rule.cel, "message": rule.message, "fieldPath": f".{rule.field}"} for rule in RULES),
         _image_rule(),
-        *(_immutable(field) for field in spec["properties"] if field not in MUTABLE_FIELDS),
+        *(_immutable(field) for field in spec["properties"] if field not in (*MUTABLE_FIELDS, "roles")),
     ]
+    roles = spec["properties"]["roles"]
+    worker = roles["properties"]["worker"]
+    roles[_VALIDATIONS] = [
+        *(_immutable(role) for role in ROLE_NAMES if role != "worker"),
+        _immutable("worker") | {"rule": "has(self.worker) == has(oldSelf.worker)"},
+    ]
+    worker[_VALIDATIONS] = [_immutable(field) for field in worker["properties"] if field != "replicas"]
     return root
 
 

@@ -102,13 +102,27 @@ class Throughput(InputModel):
     """Whose rate it is: the whole job's, one replica's or one device's."""
 
 
+class Checkpoint(InputModel):
+    folder: str = Field(min_length=1, max_length=1024)
+    """Where to save: a folder of this job's own, on a volume that all trainers share."""
+    interval_seconds: int = Field(default=600, ge=1, le=2**31 - 1)
+    """The time between two checkpoints."""
+
+
 class Scheduling(InputModel):
     pass
 
 
 class RunPolicy(InputModel):
     backoff_limit: int | None = Field(default=None, ge=0, le=10_000)
-    """How many times a failed job is started again. Unset, the first failure ends it."""
+    """How many times a failed job is started again. Unset, the first failure ends it.
+
+    A restart after an eviction, a preemption or the loss of a node does not count.
+    """
+    restart_in_place: bool = True
+    """Keep healthy pods, and start only their commands again. Otherwise a restart replaces the pods."""
+    stall_seconds: Seconds | None = None
+    """How long a job may take no step before it has hung. Unset, its own pace decides; 0 is no limit."""
     active_deadline_seconds: Seconds | None = None
     """Fail the job this long after its start, or after it was last resumed."""
     start_deadline_seconds: Seconds | None = None
@@ -151,6 +165,8 @@ class JobSpec(InputModel):
     """Settings for strategy Tensor2Tensor."""
     exchange: Exchange = Exchange()
     """The gradient exchange."""
+    checkpoint: Checkpoint | None = None
+    """Save Keras `fit` at an interval and on SIGTERM, and resume it after a restart."""
     throughput: Throughput | None = None
     """How to read throughput from the output, where no probe attaches and the format is not a known one."""
     tuning: Literal["auto", "none"] = "auto"
@@ -166,7 +182,7 @@ class JobSpec(InputModel):
 
 
 MUTABLE_FIELDS = ("suspend", "runPolicy")
-"""The rest of a spec is fixed once the job exists, so that all of its replicas come from one spec."""
+"""Apart from these and the number of workers, a spec is fixed once the job exists."""
 
 
 class Metadata(Model):

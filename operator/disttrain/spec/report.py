@@ -29,7 +29,7 @@ class Failure(Model):
     exit_code: int | None = None
     """Its exit code."""
     output: str | None = None
-    """Its last lines of output."""
+    """Its last lines of output; after a hang, each rank's phase and Python stack."""
 
 
 class ExchangeUse(Model):
@@ -119,6 +119,8 @@ class Report(Model):
     """Counted as `steps` is, leaving warm-up out."""
     scaling_efficiency: float | None = None
     """Examples/s a device, over those of the smallest run in its `scalingGroup`. Only on a cluster."""
+    goodput: float | None = None
+    """The share of the job's life that went on steps that were kept."""
     source: str | None = None
     """Where the figures came from: `probe:NAME` or `output:FORMAT`. Null if no step was seen."""
     exchange: ExchangeUse | None = None

@@ -158,6 +158,19 @@ RULES = (
         "self.exchange.method != 'native'",
         _all_but(Strategy.MULTI_WORKER_MIRRORED, Strategy.HOROVOD),
     ),
+    Rule(
+        "checkpoint",
+        "this strategy saves to its own model folder and resumes from it; remove checkpoint",
+        lambda spec: spec.checkpoint is not None,
+        "has(self.checkpoint)",
+        (Strategy.ESTIMATOR, Strategy.TENSOR2TENSOR),
+    ),
+    Rule(
+        "checkpoint.folder",
+        "checkpoints go to a file system, not to a URL; mount the bucket or a volume, and give its path",
+        lambda spec: spec.checkpoint is not None and "://" in spec.checkpoint.folder,
+        "has(self.checkpoint) && self.checkpoint.folder.contains('://')",
+    ),
 )
 
 

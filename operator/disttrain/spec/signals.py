@@ -63,6 +63,19 @@ class Rank(Model):
     """Its steady seconds in the exchange, waiting included."""
 
 
+class Activity(Model):
+    """Whether a replica that has taken steps still moves."""
+
+    quiet_seconds: Amount
+    """Since any of its processes last ended a step, or went from one phase to another."""
+    longest_seconds: Amount
+    """The longest that one has taken from a step to the next."""
+    phases: list[Word] = Field(default=[], max_length=64)
+    """Where each process is now. Empty if that cannot be seen."""
+    frozen: bool = False
+    """A signal or a debugger has stopped one."""
+
+
 class Cpu(Model):
     cores: Count | None = None
     """Cores that the command may run on."""

@@ -14,7 +14,7 @@ Scope = Literal["job", "replica", "device"]
 
 class Condition(Model):
     type: str
-    """`Running`, `Succeeded`, `Failed` or `StepMetrics`."""
+    """`Running`, `Succeeded`, `Failed`, `StepMetrics` or `Scaled`."""
     status: Literal["True", "False"]
     """Whether it holds."""
     reason: str
@@ -30,6 +30,12 @@ class Attempt(Model):
     """When this attempt began."""
     launched: bool = False
     """Every replica was created, so one that is missing has been lost."""
+    in_place: bool = False
+    """Healthy pods of the attempt before are kept."""
+    pods: dict[str, int] = {}
+    """The replicas whose pods were kept, with the attempt in each pod's name."""
+    runs: dict[str, int] = {}
+    """The replicas that were not restarted, with the attempt in which each command began."""
     exits: dict[str, int] = {}
     """Exit codes of the replicas that have ended."""
     training_end_time: datetime | None = None
@@ -49,6 +55,8 @@ class Progress(Model):
     """The same in steps."""
     step_seconds: float | None = None
     """The median duration of the leader's latest steps."""
+    goodput: float | None = None
+    """The share of the job's life that went on steps that were kept."""
 
 
 class Scaling(Model):
@@ -122,6 +130,10 @@ class Tally(Model):
     """The last attempt that is included."""
     totals: Totals = Totals()
     """What the probes counted."""
+    unsaved_steps: Count | None = None
+    """Steps since the latest attempt's last checkpoint."""
+    lost_steps: Count | None = None
+    """The same of earlier attempts, and so done in vain."""
     source: str | None = None
     """The probe that counted."""
     workers: list[Totals] | None = None
@@ -156,12 +168,16 @@ class Status(Model):
     """The number of the current attempt."""
     failures: int = 0
     """Attempts that failed, to hold against `backoffLimit`."""
+    streak: int = 0
+    """Attempts in a row that failed or were lost, each soon after the last. The back-off grows with it."""
     attempt: Attempt = Attempt()
     """The current attempt."""
     supervised: bool = True
     """False once the image has proved unable to start the supervisor."""
     start_time: datetime | None = None
     """When the job started, or was last resumed."""
+    first_start_time: datetime | None = None
+    """When it first started."""
     completion_time: datetime | None = None
     """When it finished."""
     failure: Failure | None = None
@@ -178,6 +194,14 @@ class Status(Model):
     """Totals of the replicas that have ended, so that they outlive pods and the operator."""
     report: Report | None = None
     """The final report."""
+
+    def pod_of(self, replica: str) -> int:
+        """The attempt in the name of the replica's pod."""
+        return self.attempt.pods.get(replica, self.attempts)
+
+    def run_of(self, replica: str) -> int:
+        """The attempt in which its command begins."""
+        return self.attempt.runs.get(replica, self.attempts)
 
     def condition(self, kind: str) -> Condition | None:
         return next((each for each in self.conditions if each.type == kind), None)

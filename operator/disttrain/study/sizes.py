@@ -44,8 +44,9 @@ def check_growth(axis: Axis, ordered: Sequence[Variant]) -> None:
 def variant(job: DistTrainJob, axis: Axis, size: int) -> Variant:
     manifest = job.to_manifest()
     spec, layout = manifest["spec"], lay_out(job)
-    # Of a trial, no retry is wanted, and no trace: a group would keep it as its baseline.
-    for field in ("scalingGroup", "suspend", "runPolicy"):
+    # Of a trial, no retry is wanted, and no trace: a group would keep it as its baseline, and the
+    # real job would resume from its checkpoint.
+    for field in ("scalingGroup", "checkpoint", "suspend", "runPolicy"):
         spec.pop(field, None)
     suffix = f"-{size}-{secrets.token_hex(2)}"
     manifest["metadata"]["name"] = job.name[: MAX_NAME_LENGTH - len(suffix)] + suffix

@@ -15,9 +15,16 @@ from disttrain.telemetry.metrics import JobCollector
 
 @asynccontextmanager
 async def serve_metrics(
-    host: str | None, port: int, meters: Callable[[], Iterable[Meter]], *others: Collector
+    host: str | None,
+    port: int,
+    meters: Callable[[], Iterable[Meter]],
+    *others: Collector,
+    complaints: Callable[[], list[str]] = list,
 ) -> AsyncIterator[asyncio.Event]:
-    """Yields an event that every scrape sets. A `host` of None is every address."""
+    """Yields an event that every scrape sets. A `host` of None is every address.
+
+    /healthz fails while there are `complaints`.
+    """
     registry = CollectorRegistry()
     for collector in (JobCollector(meters), *others):
         registry.register(collector)
@@ -31,7 +38,8 @@ async def serve_metrics(
         )
 
     async def health(request: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+        found = complaints()
+        return web.Response(text="\n".join(found or ["ok"]) + "\n", status=503 if found else 200)
 
     app = web.Application()
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health)])

@@ -27,6 +27,20 @@ def trainers(layout: Layout, tallies: Mapping[str, Tally]) -> list[Tally]:
     return [each for each in found if each and each.totals.steps]
 
 
+def retired(layout: Layout, tallies: Mapping[str, Tally]) -> list[Totals]:
+    """What the workers did that a job had before it was scaled down."""
+    return [each.totals for name, each in tallies.items() if name not in layout.by_name and each.totals.steps]
+
+
+def goodput(leader: Tally, attempt: int, life_seconds: float) -> float | None:
+    """The leader's time in steps, without those that a restart threw away, over the job's life."""
+    totals = leader.totals
+    if not totals.steps or life_seconds <= 0:
+        return None
+    lost = (leader.lost_steps or 0) + ((leader.unsaved_steps or 0) if leader.attempt < attempt else 0)
+    return round(min(totals.seconds * max(1 - lost / totals.steps, 0) / life_seconds, 1), 3)
+
+
 def progress(
     layout: Layout,
     tallies: Mapping[str, Tally],
@@ -39,11 +53,12 @@ def progress(
         return _from_output(layout, tallies, batch_size)
 
     totals = [each.totals for each in counted]
-    steps = [each.steps for each in totals]
-    examples = [each.examples for each in totals if each.examples is not None]
+    ever = [*totals, *retired(layout, tallies)]
+    steps = [each.steps for each in ever]
+    examples = [each.examples for each in ever if each.examples is not None]
     result = Progress(
         steps=max(steps) if layout.synchronous else sum(steps),
-        examples=sum(examples) if len(examples) == len(totals) else None,
+        examples=sum(examples) if len(examples) == len(ever) else None,
     )
     spans = _after_warm_up(layout, totals) if recent is None else recent
     if spans:

@@ -21,6 +21,9 @@ from disttrain.telemetry.window import Window
 
 MAX_NOTES = 20
 
+RunOf = Callable[[str], int]
+"""From a replica to the attempt in which its present command began."""
+
 
 @dataclass
 class Run:
@@ -43,6 +46,7 @@ class Ledger:
     def __init__(self, stored: Counts) -> None:
         self._stored = stored.replicas
         self._runs: dict[tuple[str, int], Run] = {}
+        self._saved: dict[int, int] = {}
         self.tuning = dict(stored.tuning)
         self.notes = list(stored.notes)
 
@@ -74,43 +78,54 @@ class Ledger:
         if snapshot.tuning:
             self.tuning.setdefault(replica.rpartition("-")[0], snapshot.tuning)
         self._note(snapshot.notes)
+        self._note_checkpoint(run, snapshot.saved_steps)
 
     def enter_output(self, replica: str, attempt: int, reader: OutputReader) -> None:
         self.run(replica, attempt).tally.logged = reader.rate()
         self._note(reader.notes)
 
-    def split_waits(self, attempt: int, trainers: Sequence[str]) -> None:
+    def split_waits(self, run_of: RunOf, trainers: Sequence[str]) -> None:
         """Brings `exchange` and `wait` up to date. Of `trainers`, each waits for the others."""
-        runs = {name: run for (name, _), run in self._runs.items() if run.tally.attempt == attempt}
+        runs = {name: run for (name, attempt), run in self._runs.items() if attempt == run_of(name)}
         together = {name: each for name in trainers if name in runs and (each := runs[name].tally.measured)}
         shares = budgets.wait_shares(together)
         for (name, _), run in self._runs.items():
             run.spending.split(shares.get(name, 0))
             run.tally.spent = run.spending.spent()
 
-    def recently_measured(self, attempt: int) -> dict[str, Measured]:
+    def recently_measured(self, run_of: RunOf) -> dict[str, Measured]:
         return {
             name: run.window.recent(run.tally.measured)
             for (name, number), run in self._runs.items()
-            if number == attempt and run.tally.measured and run.tally.totals.steps
+            if number == run_of(name) and run.tally.measured and run.tally.totals.steps
         }
 
-    def tallies(self, include: Callable[[Run], bool] = lambda run: True) -> dict[str, Tally]:
+    def tallies(self, include: Callable[[str, Run], bool] = lambda replica, run: True) -> dict[str, Tally]:
         """By replica, over all attempts."""
         result = dict(self._stored)
         for (replica, attempt), run in sorted(self._runs.items(), key=lambda item: item[0][1]):
-            if not self._is_stored(replica, attempt) and include(run):
+            if not self._is_stored(replica, attempt) and include(replica, run):
                 earlier = result.get(replica)
                 result[replica] = _followed_by(earlier, run.tally) if earlier else run.tally.model_copy()
         return result
 
-    def to_store(self, open_attempt: int | None) -> Counts:
-        """The runs that can grow no more: all but those of `open_attempt` that have not ended."""
-        ended = self.tallies(lambda run: run.ended or run.tally.attempt != open_attempt)
+    def to_store(self, open_run: RunOf | None) -> Counts:
+        """The runs that can grow no more: all but the open ones that have not ended."""
+        ended = self.tallies(
+            lambda name, run: run.ended or not open_run or run.tally.attempt != open_run(name)
+        )
         kept = budgets.telling({name: each.measured for name, each in ended.items() if each.measured})
         for name in ended.keys() - kept:
             ended[name] = ended[name].model_copy(update={"measured": None})
         return Counts(replicas=ended, tuning=self.tuning, notes=self.notes)
+
+    def _note_checkpoint(self, run: Run, saved: int) -> None:
+        """Any replica's checkpoint holds the steps of all."""
+        attempt, known = run.tally.attempt, self._saved.get(run.tally.attempt, 0)
+        self._saved[attempt] = max(saved, known)
+        for each in self._runs.values() if saved > known else [run]:
+            if each.tally.attempt == attempt:
+                each.tally.unsaved_steps = max(each.tally.totals.steps - self._saved[attempt], 0) or None
 
     def _note(self, notes: list[str]) -> None:
         self.notes = list(dict.fromkeys([*self.notes, *notes]))[:MAX_NOTES]
@@ -124,6 +139,8 @@ def _followed_by(earlier: Tally, later: Tally) -> Tally:
     return Tally(
         attempt=later.attempt,
         totals=added(earlier.totals, later.totals),
+        unsaved_steps=later.unsaved_steps,
+        lost_steps=_sum(earlier.lost_steps or 0, earlier.unsaved_steps or 0) or None,
         source=later.source or earlier.source,
         workers=[added(*pair) for pair in pairs] or None,
         exchange=_exchange(earlier.exchange, later.exchange),

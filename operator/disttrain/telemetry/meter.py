@@ -8,7 +8,7 @@ from disttrain.spec.job import DistTrainJob
 from disttrain.spec.report import Finding, Phase, ReplicaReport, Report
 from disttrain.spec.status import Measured, Progress, Status, Tally, Totals
 from disttrain.telemetry import budgets, figures
-from disttrain.telemetry.ledger import Ledger
+from disttrain.telemetry.ledger import Ledger, Run
 from disttrain.telemetry.standing import Standing
 from disttrain.topology.layout import Duty, Layout
 
@@ -25,19 +25,28 @@ class Meter:
         self._standing = Standing(job.status.findings)
         self._progress_time = float("-inf")
         # An attempt that began under another operator has steps that this ledger has yet to hear of.
-        self._inherited = job.status.attempts if job.status.attempt.launched else None
+        status = job.status
+        self._inherited = {
+            name: status.run_of(name)
+            for name in layout.by_name
+            if status.attempt.launched or name in status.attempt.runs
+        }
 
     @property
     def probes_count(self) -> bool:
         """Whether a probe has seen a step, so that the output need not be read for throughput."""
         return bool(figures.trainers(self.layout, self.ledger.tallies()))
 
+    def run(self, replica: str) -> Run:
+        """The replica's present command."""
+        return self.ledger.run(replica, self.job.status.run_of(replica))
+
     def is_known(self, replica: str) -> bool:
         """Whether the ledger has the replica's steps so far. If not, its counters would seem to fall."""
         status = self.job.status
-        if status.attempts != self._inherited or status.phase.finished:
+        if status.run_of(replica) != self._inherited.get(replica) or status.phase.finished:
             return True
-        run = self.ledger.run(replica, status.attempts)
+        run = self.run(replica)
         return run.answered or run.ended
 
     @property
@@ -47,7 +56,7 @@ class Meter:
     def split_waits(self) -> None:
         """Waiting is told by comparing trainers, so it is left open until all have been heard."""
         if self.knows_all:
-            self.ledger.split_waits(self.job.status.attempts, self._in_step)
+            self.ledger.split_waits(self.job.status.run_of, self._in_step)
 
     def findings(self, now: float) -> list[Finding]:
         """Those that hold at this moment."""
@@ -65,10 +74,12 @@ class Meter:
         status = self.job.status
         if status.phase.finished:
             return status.progress or Progress()
-        runs = [self.ledger.run(each.name, status.attempts) for each in self.layout.on_duty(Duty.TRAIN)]
+        runs = [self.run(each.name) for each in self.layout.on_duty(Duty.TRAIN)]
         active = [run for run in runs if not run.ended and status.phase is not Phase.SUSPENDED]
         recent = [span for run in active if (span := run.pace.recent(now))]
-        result, _ = figures.progress(self.layout, self.ledger.tallies(), self.job.spec.batch_size, recent)
+        tallies = self.ledger.tallies()
+        result, _ = figures.progress(self.layout, tallies, self.job.spec.batch_size, recent)
+        result.goodput = self._goodput(status, tallies, now)
         result.step_seconds = runs[0].step_seconds and float(f"{runs[0].step_seconds:.3g}")
         return result
 
@@ -78,19 +89,30 @@ class Meter:
         cut_short = status.phase is Phase.SUSPENDED and status.attempt.launched
         is_open = not status.phase.finished and not cut_short
         self.split_waits()
-        status.counts = self.ledger.to_store(status.attempts if is_open else None)
+        status.counts = self.ledger.to_store(status.run_of if is_open else None)
         tallies = self.ledger.tallies()
         mean, source = figures.progress(self.layout, tallies, self.job.spec.batch_size)
         if status.phase.finished:
             status.progress = mean
+            mean.goodput = self._goodput(status, tallies, now.timestamp())
             status.report = self._report(status, now.timestamp())
         elif source and now.timestamp() - self._progress_time >= PROGRESS_INTERVAL_SECONDS:
             latest = self.progress(now.timestamp())
-            if latest != status.progress and latest.steps >= (status.progress or latest).steps:
+            # Goodput moves with the clock, and an idle job is not written for that.
+            before = (status.progress or Progress(steps=-1)).model_copy(update={"goodput": latest.goodput})
+            if latest != before and latest.steps >= before.steps:
                 status.progress, self._progress_time = latest, now.timestamp()
         self._annotate_findings(status, source, now.timestamp())
         if verdict := self._step_metrics(status, source):
             status.set_condition("StepMetrics", *verdict, now)
+
+    def _goodput(self, status: Status, tallies: Mapping[str, Tally], now: float) -> float | None:
+        name, since = self.layout.leader.name, status.first_start_time
+        if since is None or name not in tallies or not self.is_known(name):
+            return None
+        # What a failed job had not saved is lost too.
+        attempt = status.run_of(name) + (status.phase is Phase.FAILED)
+        return figures.goodput(tallies[name], attempt, now - since.timestamp())
 
     def _annotate_findings(self, status: Status, source: str | None, now: float) -> None:
         if status.report:
@@ -116,7 +138,7 @@ class Meter:
                 f"{fallback} To count every step, set spec.command to the image's ENTRYPOINT.",
             )
         ran = source or status.phase is Phase.SUCCEEDED
-        heard = self.ledger.run(self.layout.leader.name, status.attempts).answered
+        heard = self.run(self.layout.leader.name).answered
         if not status.supervised or (ran and not heard):
             return (
                 False,
@@ -140,13 +162,13 @@ class Meter:
         """In the order of the layout. A job that still runs is judged on its recent past."""
         found = {name: each.measured for name, each in tallies.items() if each.measured}
         if not status.phase.finished:
-            found |= self.ledger.recently_measured(status.attempts)
+            found |= self.ledger.recently_measured(status.run_of)
         return {name: found[name] for name in self.layout.by_name if name in found}
 
     def _idle_seconds(self, status: Status, now: float) -> float | None:
         if status.phase is Phase.SUCCEEDED or status.attempt.training_end_time:
             return None
-        runs = (self.ledger.run(each.name, status.attempts) for each in self.layout.on_duty(Duty.TRAIN))
+        runs = (self.run(each.name) for each in self.layout.on_duty(Duty.TRAIN))
         last = max((run.stepped_at for run in runs if run.stepped_at is not None), default=None)
         return None if last is None else max(now - last, 0)
 
@@ -188,6 +210,7 @@ class Meter:
             examples=mean.examples,
             examples_per_second=mean.examples_per_second,
             steps_per_second=mean.steps_per_second,
+            goodput=self._goodput(status, tallies, now),
             source=source,
             exchange=leader.exchange if leader else None,
             failure=status.failure if status.phase is Phase.FAILED else None,

@@ -73,6 +73,7 @@ class _Families:
         self.efficiency = gauge(
             "job_scaling_efficiency_ratio", "Examples/s a device, over its scaling group's smallest run's."
         )
+        self.goodput = gauge("job_goodput_ratio", "The share of its life that went on steps that were kept.")
         self.workers = gauge("job_workers", "Replicas that compute.")
         self.devices = gauge("job_devices", "GPUs or, without any, training processes.")
         self.restarts = counter("job_restarts", "Attempts after the first.", _JOB)
@@ -97,6 +98,7 @@ class _Families:
         progress = meter.progress(time.time())
         _add_known(self.rate, labels, progress.examples_per_second)
         _add_known(self.step_rate, labels, progress.steps_per_second)
+        _add_known(self.goodput, labels, progress.goodput)
         if job.status.scaling:
             _add_known(self.efficiency, labels, job.status.scaling.efficiency)
 
@@ -121,7 +123,7 @@ class _Families:
                 _add_known(self.exchange_seconds, labels, exchange.seconds)
 
         if meter.knows_all:
-            whole = reduce(added, counted)
+            whole = reduce(added, [*counted, *figures.retired(layout, tallies)])
             counts = accumulate(count for _, count in zip_longest(BUCKET_BOUNDS, whole.buckets, fillvalue=0))
             buckets = [(floatToGoString(b), n) for b, n in zip(BUCKET_BOUNDS, counts, strict=False)]  # type: ignore[no-untyped-call]
             self.durations.add_metric(job_labels, buckets, whole.seconds)

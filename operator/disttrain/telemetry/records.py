@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, ValidationError, ValidatorFunctionWr
 
 from disttrain.spec.model import Model
 from disttrain.spec.report import ExchangeUse
-from disttrain.spec.signals import Count, PhaseSeconds, Signals
+from disttrain.spec.signals import Activity, Count, PhaseSeconds, Signals
 from disttrain.spec.status import Totals
 
 BUCKET_BOUNDS = (
@@ -29,6 +29,8 @@ BUCKET_BOUNDS = (
     300,
     float("inf"),
 )
+
+_MAX_OUTPUT = 2000
 
 Text = Annotated[str, AfterValidator(lambda text: text[:500])]
 
@@ -60,8 +62,20 @@ class Snapshot(Model):
     exchange: ExchangeUse | None = None
     budget: Annotated[Budget | None, WrapValidator(_none_if_invalid)] = None
     signals: Annotated[Signals | None, WrapValidator(_none_if_invalid)] = None
+    attempt: Count | None = None
+    saved_steps: Count = 0
+    activity: Annotated[Activity | None, WrapValidator(_none_if_invalid)] = None
+    stacks: list[Annotated[str, AfterValidator(lambda text: text[:_MAX_OUTPUT])]] = Field(
+        default=[], max_length=64
+    )
+    exit_code: int | None = Field(default=None, ge=0, le=255)
+    out_of_memory: bool = False
     end_time: float | None = None
     output: str = ""
+
+    @property
+    def last_lines(self) -> str:
+        return self.output.rstrip()[-_MAX_OUTPUT:]
 
     @property
     def step_seconds(self) -> float | None:

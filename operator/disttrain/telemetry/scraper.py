@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 import aiohttp
 
@@ -12,8 +13,19 @@ from disttrain.telemetry import records
 TIMEOUT_SECONDS = 3
 MAX_BYTES = 1 << 20
 _CONCURRENCY = 512
+_LISTEN_SECONDS = 240
 
 log = logging.getLogger(__name__)
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int
+    token: str = ""
+
+    def url(self, path: str) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"http://{host}:{self.port}/v1/{path}"
 
 
 class Scraper:
@@ -21,24 +33,35 @@ class Scraper:
         self._session = session
         self._slots = asyncio.Semaphore(_CONCURRENCY)
 
-    async def read(self, host: str, port: int, cursor: int) -> records.Snapshot | None:
-        authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        url = f"http://{authority}/v1/records?cursor={cursor}"
+    async def read(
+        self, endpoint: Endpoint, cursor: int, order: tuple[str, int] | None = None
+    ) -> records.Snapshot | None:
+        """With an `order`, which is a verb and an attempt, the supervisor obeys it before it answers."""
+        path = f"{order[0]}?attempt={order[1]}&cursor={cursor}" if order else f"records?cursor={cursor}"
+        async with self._slots:
+            body = await self._request("POST" if order else "GET", endpoint, path, TIMEOUT_SECONDS)
+        return records.parse(body) if body else None
+
+    async def await_ending(self, endpoint: Endpoint) -> bool:
+        """True as soon as the command has ended, and False if the connection fails or grows old."""
+        return await self._request("GET", endpoint, "ending", _LISTEN_SECONDS) is not None
+
+    async def _request(self, method: str, endpoint: Endpoint, path: str, seconds: float) -> bytes | None:
+        url, headers = endpoint.url(path), {"Authorization": f"Bearer {endpoint.token}"}
         try:
             async with (
-                self._slots,
-                asyncio.timeout(TIMEOUT_SECONDS),
-                self._session.get(url, allow_redirects=False) as response,
+                asyncio.timeout(seconds),
+                self._session.request(method, url, headers=headers, allow_redirects=False) as response,
             ):
                 body = b""
                 async for chunk in response.content.iter_any():
                     body += chunk
                     if len(body) > MAX_BYTES:
                         return None
+                return body if response.status == 200 else None
         except (aiohttp.ClientError, OSError, TimeoutError) as error:
-            log.debug("No records from %s: %r", authority, error)
+            log.debug("No answer from %s: %r", url, error)
             return None
-        return records.parse(body)
 
 
 @asynccontextmanager

@@ -8,7 +8,9 @@ from pathlib import PurePosixPath
 from disttrain.spec.job import JobSpec
 from disttrain.spec.model import Json
 from disttrain.spec.names import replica_name
-from disttrain.topology.layout import Addresses, Layout, Replica
+from disttrain.topology.layout import Addresses, Duty, Layout, Replica
+
+VARIABLE = "DISTTRAIN_PLAN"
 
 
 def python_of(command: Sequence[str]) -> str | None:
@@ -37,7 +39,7 @@ def tf_config_pattern(layout: Layout, replica: Replica, address_of: Addresses) -
     return _config(layout, replica, cluster)
 
 
-def supervisor_plan(spec: JobSpec, replica: Replica, back_end: Json) -> dict[str, str]:
+def supervisor_plan(spec: JobSpec, layout: Layout, replica: Replica, back_end: Json) -> dict[str, str]:
     """The variable. `back_end` has the keys that depend on where the replica runs."""
     plan = {
         "format": 1,
@@ -48,8 +50,12 @@ def supervisor_plan(spec: JobSpec, replica: Replica, back_end: Json) -> dict[str
         "devices": replica.devices,
         "exchange": None if spec.exchange.method == "native" else spec.exchange.to_json(),
     }
+    if spec.checkpoint and replica.duty is Duty.TRAIN:
+        plan["checkpoint"] = spec.checkpoint.to_json() | {"leads": replica is layout.leader}
     plan |= replica.plan | back_end
-    return {"DISTTRAIN_PLAN": _compact({key: value for key, value in plan.items() if value is not None})}
+    text = _compact({key: value for key, value in plan.items() if value is not None})
+    # A kubelet would expand `$(NAME)` and `$$`.
+    return {VARIABLE: text.replace("$", "\\u0024")}
 
 
 def _config(layout: Layout, replica: Replica, cluster: Mapping[str, object]) -> Json:

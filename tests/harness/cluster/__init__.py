@@ -34,6 +34,8 @@ OPERATOR = ("deployment/disttrain", "--namespace", OPERATOR_NAMESPACE)
 @dataclass(frozen=True)
 class Cluster(Admin):
     prometheus: Prometheus
+    keeper: int
+    """The ID of the process from which all of the cluster's descend."""
 
     @property
     def folder(self) -> Path:
@@ -43,7 +45,9 @@ class Cluster(Admin):
     def install_operator(self) -> None:
         """Install the chart, with this checkout's operator mounted into a near-empty image."""
         release = ("disttrain", CHART, "--namespace", OPERATOR_NAMESPACE, "--create-namespace")
-        self.helm("install", *release, "--values=-", input=mounts.chart_values())
+        # The other node is the one that tests cut off.
+        place = r"--set=nodeSelector.kubernetes\.io/hostname=node-1"
+        self.helm("install", *release, place, "--values=-", input=mounts.chart_values())
         wait_until(self._operator_is_ready, "the operator's pod", timeout=180, interval=1)
 
     def operator_log(self, *options: str) -> str:
@@ -71,10 +75,6 @@ def running() -> Iterator[Cluster]:
     state = Path(tempfile.mkdtemp(prefix="disttrain-cluster-"))
     with socket.create_server(("127.0.0.1", 0)) as api, socket.create_server(("127.0.0.1", 0)) as prometheus:
         doors = [api.fileno(), prometheus.fileno()]
-        cluster = Cluster(
-            write_kubeconfig(state / "kubeconfig", f"https://{_address(api)}", state / "control-plane"),
-            Prometheus(f"http://{_address(prometheus)}"),
-        )
         keeper = subprocess.Popen(
             [sys.executable, "-m", f"{__name__}.keeper", state, *map(str, doors)],
             cwd=ROOT,
@@ -82,6 +82,11 @@ def running() -> Iterator[Cluster]:
             stdout=subprocess.PIPE,
             pass_fds=doors,
             start_new_session=True,
+        )
+        cluster = Cluster(
+            write_kubeconfig(state / "kubeconfig", f"https://{_address(api)}", state / "control-plane"),
+            Prometheus(f"http://{_address(prometheus)}"),
+            keeper.pid,
         )
     with keeper:
         if keeper.stdout.readline() != b"ready\n":

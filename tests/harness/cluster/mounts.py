@@ -17,10 +17,11 @@ from tests.harness.cluster import images
 _PYTHON = [Path(folder) for folder in ("/usr/lib", "/usr/lib64", sys.base_prefix, sys.prefix)]
 
 
-def equip(job: dict, folder: Path, stack_bin: Path | None = None) -> dict:
+def equip(job: dict, folder: Path, stack_bin: Path | None = None, shared: Path | None = None) -> dict:
     """A copy of `job` that runs here, in `folder`, with the tests' Python or with another stack's.
 
     Its pods are spread evenly over the nodes. Its own template, if any, must list the main container first.
+    They may write to the folder `shared`, as /shared.
     """
     job = copy.deepcopy(job)
     job["spec"]["image"] = images.SHELL
@@ -29,6 +30,9 @@ def equip(job: dict, folder: Path, stack_bin: Path | None = None) -> dict:
     main = pod.setdefault("containers", [{"name": "trainer"}])[0]
 
     volumes, volume_mounts = _host_paths(*_PYTHON, folder, *([stack_bin.parent] if stack_bin else []))
+    if shared:
+        volumes.append({"name": "shared", "hostPath": {"path": str(shared)}})
+        volume_mounts.append({"name": "shared", "mountPath": "/shared"})
     pod.setdefault("volumes", []).extend(volumes)
     main.setdefault("volumeMounts", []).extend(volume_mounts)
     main["workingDir"] = str(folder)

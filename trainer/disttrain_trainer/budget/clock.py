@@ -8,10 +8,13 @@ from tf.distribute's replica threads, which take turns while the training thread
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
+
+from disttrain_trainer import recorder
 
 PHASES = ("input", "compute", "exchange", "host", "tracing", "checkpoint", "evaluation", "unknown")
 
@@ -68,6 +71,8 @@ class Clock:
             self._open.remove(rank)
         if rank == self.rank:
             self._switch(max(self._open) if self._open else HOST)
+            if rank % COUNT == CHECKPOINT and sys.exc_info()[0] is None:
+                recorder.saved()
 
     def declared(self, phase: str) -> int:
         """The rank at which the script's own word for what it is doing beats everything that is open."""

@@ -25,11 +25,14 @@ PROBES: tuple[tuple[str, str], ...] = (
     ("tf_keras", "disttrain_trainer.probes.tensorflow2"),
     ("tensorflow", "disttrain_trainer.probes.parameter_server"),
     ("keras", "disttrain_trainer.probes.parameter_server"),
+    ("tensorflow", "disttrain_trainer.probes.sigterm"),
     ("tensorflow", "disttrain_trainer.probes.session"),
     ("tensorflow", "disttrain_trainer.probes.session_wait"),
     ("tensor2tensor.utils.trainer_lib", "disttrain_trainer.probes.tensor2tensor"),
     ("keras", "disttrain_trainer.exchange"),
     ("tf_keras", "disttrain_trainer.exchange"),
+    ("keras", "disttrain_trainer.checkpoint"),
+    ("tf_keras", "disttrain_trainer.checkpoint"),
 )
 
 

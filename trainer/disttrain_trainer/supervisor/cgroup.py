@@ -1,4 +1,4 @@
-"""What this process's cgroups, version 1 or 2, allow it of the CPU, and how often they have held it back."""
+"""What this process's cgroups, version 1 or 2, allow it, and how often they have stepped in."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Limit(NamedTuple):
 def tightest_limit(root: Path) -> Limit | None:
     """Of this process's cgroup and those above it. Of equal ones, the innermost."""
     limits = []
-    for folder in _folders(root):
+    for folder in _folders(root, "cpu"):
         for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             # No limit is written "max" in version 2, and -1 in version 1.
             with suppress(OSError, ValueError):
@@ -37,14 +37,23 @@ def tightest_limit(root: Path) -> Limit | None:
     return min(limits, key=lambda limit: limit.cpus, default=None)
 
 
-def _folders(root: Path) -> Iterator[Path]:
+def memory_kills(root: Path) -> int:
+    """How many processes the kernel has killed in this cgroup for want of memory."""
+    for folder in _folders(root, "memory"):
+        for file in ("memory.events", "memory.oom_control"):
+            with suppress(OSError, KeyError, ValueError):
+                return int(dict(map(str.split, (folder / file).read_text().splitlines()))["oom_kill"])
+    return 0
+
+
+def _folders(root: Path, controller: str) -> Iterator[Path]:
     try:
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
         return
     for membership in memberships:
         _, controllers, path = membership.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
+        if not controllers or controller in controllers.split(","):
             # A container may see its own cgroup mounted as the root, under a path that says otherwise.
             group = Path(path.lstrip("/"))
             yield from (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents))

@@ -1,27 +1,33 @@
-"""`GET /v1/records`. Connections are few and short, so no client can make the supervisor grow."""
+"""The supervisor's HTTP interface (docs/protocol.md).
+
+Anyone may read records. Orders, output and stacks need the job's token. Connections are few, and all but a
+handful are short, so no client can make the supervisor grow.
+"""
 
 from __future__ import annotations
 
 import json
+import re
 import socket
 import threading
 import time
 from contextlib import suppress
 from urllib.parse import parse_qs, urlsplit
 
-from disttrain_trainer.supervisor.progress import Progress
+from disttrain_trainer.supervisor.control import ORDERS, Control
 
 _THREADS = 4
 _TIMEOUT_SECONDS = 5.0
 _REQUEST_LIMIT = 16 * 1024
+_TOKEN = re.compile(r"^authorization: *bearer +(\S+)", re.IGNORECASE | re.MULTILINE)
 
 
-def serve(listen: str, progress: Progress) -> None:
+def serve(listen: str, control: Control) -> None:
     """Answer on `listen` (HOST:PORT, or :PORT for every address) until the process ends."""
     host, _, port = listen.rpartition(":")
     listener = _listen(host.strip("[]"), int(port))
     for _thread in range(_THREADS):
-        threading.Thread(target=_accept, args=(listener, progress), daemon=True).start()
+        threading.Thread(target=_accept, args=(listener, control), daemon=True).start()
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -45,25 +51,20 @@ def _bind(family: int, host: str, port: int) -> socket.socket:
     return listener
 
 
-def _accept(listener: socket.socket, progress: Progress) -> None:
+def _accept(listener: socket.socket, control: Control) -> None:
     while True:
         try:
             connection, _ = listener.accept()
         except OSError:
             time.sleep(0.1)  # Out of descriptors, most likely; do not spin.
             continue
-        with connection, suppress(OSError):
-            status, document = _answer(_request_line(connection), progress)
-            body = json.dumps(document, separators=(",", ":")).encode()
-            head = (
-                f"HTTP/1.1 {status}\r\nContent-Type: application/json\r\n"
-                f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
-            )
-            connection.settimeout(_TIMEOUT_SECONDS)
-            connection.sendall(head.encode() + body)
+        try:
+            _handle(connection, _request_head(connection), control)
+        except OSError:
+            connection.close()
 
 
-def _request_line(connection: socket.socket) -> str:
+def _request_head(connection: socket.socket) -> str:
     deadline = time.monotonic() + _TIMEOUT_SECONDS
     head = b""
     while b"\r\n\r\n" not in head and len(head) < _REQUEST_LIMIT:
@@ -72,16 +73,43 @@ def _request_line(connection: socket.socket) -> str:
         if not chunk:
             break
         head += chunk
-    return head.partition(b"\r\n")[0].decode("latin-1")
+    return head.decode("latin-1")
 
 
-def _answer(request_line: str, progress: Progress) -> tuple[str, object]:
+def _handle(connection: socket.socket, head: str, control: Control) -> None:
     try:
-        method, target, _ = request_line.split(" ")
+        method, target, _ = head.partition("\r\n")[0].split(" ")
         url = urlsplit(target)
-        cursor = int(parse_qs(url.query).get("cursor", ["0"])[0])
+        cursor, attempt = (int(parse_qs(url.query).get(key, ["0"])[0]) for key in ("cursor", "attempt"))
     except ValueError:
-        return "400 Bad Request", {"error": "ask for /v1/records?cursor=N, where N is a whole number"}
-    if (method, url.path) != ("GET", "/v1/records"):
-        return "404 Not Found", {"error": "only GET /v1/records is served"}
-    return "200 OK", progress.since(cursor)
+        error = "ask for /v1/records?cursor=N, where N is a whole number"
+        _reply(connection, "400 Bad Request", {"error": error})
+        return
+    token = _TOKEN.search(head)
+    admitted = control.admits(token[1] if token else "")
+    known = [("GET", "/v1/records"), ("GET", "/v1/ending"), *(("POST", f"/v1/{each}") for each in ORDERS)]
+    name = url.path.rpartition("/")[2]
+
+    if (method, url.path) not in known:
+        _reply(connection, "404 Not Found", {"error": "ask for GET /v1/records"})
+    elif name != "records" and not admitted:
+        _reply(connection, "403 Forbidden", {"error": "this needs the job's token"})
+    elif name == "ending":
+        control.on_ending(lambda: _reply(connection, "200 OK", {}))
+    else:
+        added = {} if name == "records" else control.obey(name, attempt)
+        progress = control.progress
+        # Read first: totals that come with an ending must be final.
+        ending = progress.ending if admitted else {}
+        _reply(connection, "200 OK", {**progress.since(cursor), **ending, **added})
+
+
+def _reply(connection: socket.socket, status: str, document: object) -> None:
+    body = json.dumps(document, separators=(",", ":")).encode()
+    head = (
+        f"HTTP/1.1 {status}\r\nContent-Type: application/json\r\n"
+        f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+    )
+    with connection, suppress(OSError):
+        connection.settimeout(_TIMEOUT_SECONDS)
+        connection.sendall(head.encode() + body)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import json
-import time
 from typing import Any
 
 LIMIT = 3000
 
 
-def write(path: str, summary: dict[str, Any], status: int, output: str, limit: int | None) -> None:
-    record = encode({**summary, "exitCode": status, "endTime": time.time(), "output": output}, limit or LIMIT)
+def write(path: str, record: dict[str, Any], limit: int | None) -> None:
     # In place: a pod's termination log is a mount, which cannot be replaced by a rename.
     with open(path, "wb") as file:
-        file.write(record)
+        file.write(encode(record, limit or LIMIT))
 
 
 def encode(record: dict[str, Any], limit: int = LIMIT) -> bytes:

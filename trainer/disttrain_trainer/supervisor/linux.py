@@ -60,6 +60,13 @@ def kill_on_hangup(read_end: int, group: int) -> None:
             fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
 
 
+def is_stopped(pid: int) -> bool:
+    """Whether a signal or a debugger has stopped the process."""
+    with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
+        return stat.read().rpartition(b")")[2].split()[0] in (b"T", b"t")
+    return False
+
+
 def children() -> list[int]:
     """Return this process's children, adopted ones included."""
     # A /proc from another PID namespace would name other processes.

@@ -51,6 +51,10 @@ class Output:
         for thread in self._threads:
             thread.join(_DRAIN_SECONDS / len(self._threads))
 
+    def start_over(self) -> None:
+        """Forget the last command."""
+        self._kept, self._threads = b"", []
+
     def tail(self) -> str:
         """Return the last lines, with only the final state of a progress bar."""
         text = _TERMINAL_CODES.sub("", self._kept.decode(errors="replace"))

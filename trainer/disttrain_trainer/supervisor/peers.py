@@ -20,6 +20,7 @@ from disttrain_trainer.supervisor import dns
 PATIENCE_SECONDS = 600.0
 _REMINDER_SECONDS = 30.0
 _DOUBT_SECONDS = 15.0
+_CACHE_SECONDS = 35.0
 _SILENCES_TO_DOUBT = 3
 
 
@@ -106,6 +107,30 @@ def wait(hosts: list[str], names: Names, pause: Callable[[float], bool]) -> None
                 remind_at = now + _REMINDER_SECONDS
             if not pause(dns.TICK_SECONDS):
                 return
+
+
+def outwait_old_addresses(hosts: list[str], names: Names, port: int, pause: Callable[[float], bool]) -> None:
+    """Wait until each name leads to a supervisor on `port`.
+
+    DNS goes on giving the address of a pod that has been replaced, and TensorFlow does not ask twice.
+    """
+    for host in hosts:
+        deadline = time.monotonic() + _CACHE_SECONDS
+        while not _is_address(host) and not _is_listening(host, port):
+            if time.monotonic() >= deadline:
+                say(f"{host} does not answer on port {port}; starting regardless")
+                return
+            if not pause(dns.TICK_SECONDS):
+                return
+            if not names.resolves(host):
+                wait([host], names, pause)
+                deadline = time.monotonic() + _CACHE_SECONDS
+
+
+def _is_listening(host: str, port: int) -> bool:
+    with suppress(OSError), socket.create_connection((host, port), timeout=1):
+        return True
+    return False
 
 
 def _has_address(host: str) -> bool:

@@ -35,17 +35,29 @@ class Processes:
         self.stop_status: int | None = None
         self._stop_grace = float("inf") if stop_grace is None else stop_grace
         self._stop_by = float("inf")
-        self._signals, write_end = os.pipe()
-        os.set_blocking(write_end, False)
-        signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
+        self.aborted = False
+        self._lifelines: list[int] = []
+        self._signals, self._wake_up = os.pipe()
+        os.set_blocking(self._wake_up, False)
+        signal.set_wakeup_fd(self._wake_up, warn_on_full_buffer=False)
         for number in (*_FORWARDED, signal.SIGCHLD):
             # What `nohup` ignored stays ignored.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda *_: None)
         linux.adopt_orphans()
 
+    def abort(self) -> None:
+        """Kill the command, or keep it from starting, until `aborted` is cleared. Any thread may call."""
+        self.aborted = True
+        self.wake()
+
+    def wake(self) -> None:
+        """End a `pause`. Any thread may call."""
+        with suppress(BlockingIOError):
+            os.write(self._wake_up, b"\0")
+
     def pause(self, seconds: float) -> bool:
-        """Wait for `seconds` or a signal. False once the replica has been told to stop."""
+        """Wait for `seconds` or a signal. False once the replica or its command has been told to stop."""
         if select.select([self._signals], [], [], seconds)[0]:
             for number in os.read(self._signals, 256):
                 if number in _FORWARDED:
@@ -56,13 +68,14 @@ class Processes:
         if self._parent is not None and os.getppid() != self._parent:
             self._signal(signal.SIGKILL)
             self.stop_status = 128 + signal.SIGKILL
-        return self.stop_status is None
+        if self.aborted:
+            self._signal(signal.SIGKILL)
+        return self.stop_status is None and not self.aborted
 
     def run(self, command: list[str], environments: list[dict[str, str]]) -> int:
         """Run one copy in each environment, unless told to stop already. Return a shell's exit status."""
-        self.pause(0)
-        if self.stop_status is not None:
-            return self.stop_status
+        if not self.pause(0):
+            return self.stop_status or 128 + signal.SIGKILL
         try:
             for environment in environments:
                 self._start(command, environment)
@@ -77,10 +90,13 @@ class Processes:
         finally:
             self._sweep()
             self._output.drain()
+            while self._lifelines:
+                os.close(self._lifelines.pop())
 
     def _start(self, command: list[str], environment: dict[str, str]) -> None:
-        # The write end stays open, and only here, until this process ends.
-        lifeline, _ = os.pipe()
+        # The write end stays open, and only here, until the command or this process ends.
+        lifeline, write_end = os.pipe()
+        self._lifelines.append(write_end)
         try:
             process = subprocess.Popen(
                 command,

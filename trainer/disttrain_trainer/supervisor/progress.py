@@ -11,32 +11,49 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from disttrain_trainer import ledger, plan
+from disttrain_trainer import ledger, plan, stacks
 from disttrain_trainer.console import say
-from disttrain_trainer.supervisor import linux, ranks
+from disttrain_trainer.supervisor import linux, ranks, vitals
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, attempt: int | None = None) -> None:
+        self.attempt = attempt
         self.state = "waiting"
+        # How the command ended, while the supervisor waits for orders.
+        self.ending: dict[str, Any] = {}
         self.tuning: dict[str, str] = {}
         # What the supervisor itself measures of the command. Replaced whole, never changed.
         self.usage: dict[str, Any] = {}
         self._run = os.urandom(6).hex()
         self._notes: list[str] = []
         self._ledgers: list[ledger.Ledger] = []
+        self._stack_files: list[str] = []
         self._files = ExitStack()
         self._lock = threading.Lock()
 
-    def add_ledger(self) -> str:
-        """Make the next rank's ledger, and return its path."""
-        path = self._files.enter_context(linux.shared_file(ledger.SIZE))
+    def add_rank(self) -> dict[str, str]:
+        """Make the files that the next rank shares with us, and return the variables that name them."""
+        ledger_file = self._files.enter_context(linux.shared_file(ledger.SIZE))
+        stack_file = self._files.enter_context(linux.shared_file(0))
         with self._lock:
-            self._ledgers.append(ledger.Ledger(path))
-        return path
+            self._ledgers.append(ledger.Ledger(ledger_file))
+            self._stack_files.append(stack_file)
+        return {ledger.VARIABLE: ledger_file, stacks.VARIABLE: stack_file}
 
     def close(self) -> None:
-        self._files.close()
+        with self._lock:
+            while self._ledgers:
+                self._ledgers.pop().close()
+            self._stack_files = []
+            self._files.close()
+
+    def stacks(self) -> list[str]:
+        """Print every rank's stacks, and return them in brief."""
+        dumps = vitals.stacks_of(self._stack_files)
+        for rank, dump in enumerate(dumps):
+            say(f"the stacks of process {rank}:\n{dump or 'It does not answer.'}")
+        return [vitals.in_brief(each) for each in dumps]
 
     def note(self, text: str) -> None:
         """Say a sentence on standard error and in the report."""
@@ -69,7 +86,9 @@ class Progress:
             end = min((records for _, records in counting), default=0)
             parts = [book.records(cursor, end)[::-1] for book, _ in counting]
             records = [[*rows[0][:3], _sum(row[3] for row in rows)] for rows in zip(*parts)][::-1]
-            return {**self._summary(totals), "cursor": end, "records": records}
+            activity = vitals.activity(self._ledgers, totals, self._stack_files)
+            live = {"activity": activity} if activity and self.state == "running" else {}
+            return {**self._summary(totals), **live, "cursor": end, "records": records}
 
     def _summary(self, totals: list[ledger.Totals]) -> dict[str, Any]:
         first = totals[0] if totals else ledger.Totals()
@@ -81,6 +100,7 @@ class Progress:
         return {
             "format": plan.FORMAT,
             "run": self._run,
+            **({} if self.attempt is None else {"attempt": self.attempt}),
             "state": self.state,
             "totals": {
                 "steps": first.steps,

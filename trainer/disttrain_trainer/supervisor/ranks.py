@@ -16,13 +16,18 @@ def signals(books: list[ledger.Ledger], facts: list[dict[str, Any]]) -> dict[str
     return {**shared, "ranks": [_rank(book, each) for book, each in zip(books, facts)]}
 
 
+def phase(book: ledger.Ledger) -> str:
+    activity, _, flags = book.activity()
+    doing = "step" if activity in clock.COMPILED else clock.PHASE_OF[activity]
+    return "ended" if flags & ledger.ENDED else doing
+
+
 def _rank(book: ledger.Ledger, facts: dict[str, Any]) -> dict[str, Any]:
     if "budget" not in facts:
         return {}
-    activity, since, flags = book.activity()
-    doing = "step" if activity in clock.COMPILED else clock.PHASE_OF[activity]
+    _, since, flags = book.activity()
     entry = {
-        "phase": "ended" if flags & ledger.ENDED else doing,
+        "phase": phase(book),
         "seconds": round(max(0.0, time.monotonic() - since), 1),
         "exhausted": bool(flags & ledger.EXHAUSTED),
         "fingerprint": facts.get("signals", {}).get("fingerprint"),

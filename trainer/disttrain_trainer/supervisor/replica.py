@@ -1,4 +1,4 @@
-"""One replica's life: serve records, wait for peers, run the command, leave the final record.
+"""One replica's life: serve records, run the command once an attempt, and leave the final record.
 
 The result is always the command's own exit status, whatever becomes of the telemetry.
 """
@@ -6,10 +6,15 @@ The result is always the command's own exit status, whatever becomes of the tele
 from __future__ import annotations
 
 import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
 
-from disttrain_trainer import boot, budget, ledger, plan
+from disttrain_trainer import boot, budget, plan
 from disttrain_trainer.console import say
-from disttrain_trainer.supervisor import endpoint, final, horovod, peers, tuning, usage
+from disttrain_trainer.supervisor import cgroup, endpoint, final, horovod, peers, tuning, usage
+from disttrain_trainer.supervisor.control import Control
 from disttrain_trainer.supervisor.output import Output
 from disttrain_trainer.supervisor.processes import Processes
 from disttrain_trainer.supervisor.progress import Progress
@@ -17,20 +22,46 @@ from disttrain_trainer.supervisor.progress import Progress
 
 def supervise(command: list[str], job: plan.Plan, launched: bool) -> int:
     """Run `command` to its end. `launched` means that DistTrain started this process."""
-    layout = horovod.Layout.parse(job.horovod) if job.horovod else None
     output = Output(whole_lines=job.processes > 1)
     processes = Processes(output, end_with_parent=launched, stop_grace=job.stop_grace_seconds)
-    progress = Progress()
+    control = Control(job, processes)
+    if job.listen:
+        with control.progress.guard(f"Serving step records on {job.listen}"):
+            endpoint.serve(job.listen, control)
+
+    while True:
+        progress = control.progress
+        ending = _run(command, job._replace(attempt=progress.attempt), progress, processes, output)
+        status: int = ending["exitCode"]
+        if status == 0 or not control.hold(ending):
+            break
+        output.start_over()
+        say(f"starting attempt {control.progress.attempt}")
+
+    if job.final_file:
+        with progress.guard(f"Writing {job.final_file}"):
+            final.write(job.final_file, {**progress.summary(), **ending}, job.final_bytes)
+    if not launched:
+        say(final.sentence(progress.summary(), status))
+    progress.close()
+    return status
+
+
+def _run(
+    command: list[str], job: plan.Plan, progress: Progress, processes: Processes, output: Output
+) -> dict[str, Any]:
+    """One attempt. Returns how it ended, once nothing of it is left that a peer could reach."""
+    layout = horovod.Layout.parse(job.horovod) if job.horovod else None
     environment = _environment(job)
     hosts = peers.needed(job, environment)
     with progress.guard("Tuning"):
         progress.tuning = tuning.settings(job, environment)
         environment.update(progress.tuning)
-    if job.listen:
-        with progress.guard(f"Serving step records on {job.listen}"):
-            endpoint.serve(job.listen, progress)
     with progress.guard("Waiting for peers"):
-        peers.wait(hosts, peers.Names.of_this_machine(), processes.pause)
+        names = peers.Names.of_this_machine()
+        peers.wait(hosts, names, processes.pause)
+        if job.listen and (job.attempt or 1) > 1:
+            peers.outwait_old_addresses(hosts, names, int(job.listen.rpartition(":")[2]), processes.pause)
 
     # What each copy of the command gets on top of `environment`.
     pod = horovod.Pod(layout, processes.pause) if layout else None
@@ -39,22 +70,19 @@ def supervise(command: list[str], job: plan.Plan, launched: bool) -> int:
     environments = [{**environment, **rank} for rank in ranks]
     with progress.guard("Sharing memory with the command"):
         for each in environments:
-            each[ledger.VARIABLE] = progress.add_ledger()
+            each.update(progress.add_rank())
     if budget.enabled():
         usage.watch(progress, output)
+    kills = cgroup.memory_kills(Path("/"))
     progress.state = "running"
     status = processes.run(command, environments)
     progress.state = "exited"
+    ending = {"exitCode": status, "endTime": time.time(), "output": output.tail()}
+    if status == 128 + signal.SIGKILL and cgroup.memory_kills(Path("/")) > kills:
+        ending["outOfMemory"] = True
     if pod:
         pod.leave(succeeded=status == 0)
-
-    if job.final_file:
-        with progress.guard(f"Writing {job.final_file}"):
-            final.write(job.final_file, progress.summary(), status, output.tail(), job.final_bytes)
-    if not launched:
-        say(final.sentence(progress.summary(), status))
-    progress.close()
-    return status
+    return ending
 
 
 def _environment(job: plan.Plan) -> dict[str, str]:
@@ -62,6 +90,8 @@ def _environment(job: plan.Plan) -> dict[str, str]:
     if job.tf_config:
         environment["TF_CONFIG"] = plan.expand_tf_config(job.tf_config)
     environment[plan.VARIABLE] = job.to_json()
+    if job.attempt:
+        environment["DISTTRAIN_ATTEMPT"] = str(job.attempt)
     environment.setdefault("PYTHONUNBUFFERED", "1")
     search_path = [os.path.dirname(os.path.abspath(boot.__file__)), environment.get("PYTHONPATH")]
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))

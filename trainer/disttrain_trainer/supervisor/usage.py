@@ -24,15 +24,15 @@ _WARM_UP_POLL_SECONDS = 0.1
 
 
 def watch(progress: Progress, output: Output) -> None:
-    """Keep `progress.usage` up to date until the process ends. Only Linux has what this reads."""
+    """Keep `progress.usage` up to date until the command ends. Only Linux has what this reads."""
     if os.path.exists("/proc/self/stat"):
-        threading.Thread(target=_sample_for_ever, args=(progress, output), daemon=True).start()
+        threading.Thread(target=_sample, args=(progress, output), daemon=True).start()
 
 
-def _sample_for_ever(progress: Progress, output: Output) -> None:
+def _sample(progress: Progress, output: Output) -> None:
     with progress.guard("Measuring the command"):
         usage = Usage(progress, output)
-        while True:
+        while progress.state != "exited":
             warm, due = progress.steps() >= ledger.WARM_UP_STEPS, time.monotonic() + _INTERVAL_SECONDS
             # The steady window opens as soon as warm-up ends, so that a short run has one.
             while not warm and progress.steps() < ledger.WARM_UP_STEPS and time.monotonic() < due:

@@ -29,8 +29,8 @@ def convert(spec: Fields, retried_by: list[str], notes: list[str]) -> Json:
         origin = "" if "backoffLimit" in policy else ", since none was set"
         policy["backoffLimit"] = limit
         notes.append(
-            f"{', '.join(retried_by)}: after any failure DistTrain restarts the whole job, not one pod, "
-            f"up to runPolicy.backoffLimit times ({limit}{origin})."
+            f"{', '.join(retried_by)}: after any failure DistTrain restarts the whole job, or an "
+            f"asynchronous worker alone, up to runPolicy.backoffLimit times ({limit}{origin})."
         )
     elif policy.pop("backoffLimit", None):
         notes.append(

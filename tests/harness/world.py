@@ -1,0 +1,72 @@
+"""The lifecycle with a clock, replicas and supervisors that a test controls."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from disttrain import lifecycle
+from disttrain.lifecycle.review import Contact, Observed, Order, Remove, Start, State, Verb
+from disttrain.topology import lay_out
+from tests.harness.jobs import job
+
+
+class World:
+    def __init__(self, supervised=False, **spec):
+        self.job = job(**spec)
+        self.layout = lay_out(self.job)
+        self.now = datetime(2030, 1, 1, tzinfo=UTC)
+        self.replicas: dict[str, Observed] = {}
+        self.actions = []
+        self._supervised = supervised
+        self.look()
+
+    @property
+    def status(self):
+        return self.job.status
+
+    @property
+    def places(self):
+        """Each replica's pod and command, as the attempts in which they began."""
+        return {name: (each.attempt, each.run) for name, each in self.replicas.items()}
+
+    def look(self, after=0.0, obstacle=None):
+        """Reviews the job until nothing changes. Replicas start, obey and go at once."""
+        self.now += timedelta(seconds=after)
+        for _ in range(15):
+            before = (self.status, dict(self.replicas))
+            review = lifecycle.decide(self.job, self.layout, list(self.replicas.values()), self.now, obstacle)
+            self.job.status = review.status
+            self.actions += review.actions
+            for action in review.actions:
+                self._carry_out(action)
+            if before == (self.status, self.replicas):
+                return review
+        raise AssertionError("the job never settles")
+
+    def change(self, name, **fields):
+        self.replicas[name] = replace(self.replicas[name], **fields)
+
+    def end(self, name, code=0, ago=0, **fields):
+        fields.setdefault("held", self._supervised and code != 0)
+        self.change(name, state=State.ENDED, exit_code=code, end_time=self.now.timestamp() - ago, **fields)
+
+    def _carry_out(self, action):
+        if isinstance(action, Start):
+            assert action.replica not in self.replicas
+            self._run(action.replica, action.attempt, action.attempt)
+        elif isinstance(action, Remove):
+            del self.replicas[action.target.replica]
+        elif isinstance(action, Order) and action.target.contact is Contact.ANSWERS:
+            name = action.target.replica
+            self.change(name, heard_time=self.now.timestamp())
+            if action.verb is Verb.STOP:
+                self.end(name, 137)
+            elif action.verb is Verb.START:
+                self._run(name, action.target.attempt, action.attempt)
+            elif action.verb is Verb.STACKS:
+                self.change(name, stacks=(f"  the stack of {name}",))
+            elif action.verb is Verb.END:
+                self.change(name, held=False, contact=Contact.NONE)
+
+    def _run(self, name, pod, run):
+        contact = Contact.ANSWERS if self._supervised else Contact.NONE
+        self.replicas[name] = Observed(name, pod, State.RUNNING, run=run, contact=contact)

@@ -1,0 +1,140 @@
+"""Who restarts, in which pod, and at what cost."""
+
+import pytest
+
+from disttrain.lifecycle.attempts import PATIENCE_SECONDS
+from disttrain.lifecycle.failure import MAX_SHORT_PREEMPTIONS, SETTLE_SECONDS
+from disttrain.lifecycle.review import OVERDUE_SECONDS, Contact, Order, Remove, Verb
+from disttrain.spec.signals import Activity
+from disttrain.topology import lay_out
+from tests.harness.world import World
+
+RETRY = {"backoffLimit": 1}
+ASYNCHRONOUS = {"strategy": "Estimator", "roles": {"chief": 1, "worker": 1, "ps": 1}, "runPolicy": RETRY}
+
+
+def test_a_gang_restarts_at_once_in_its_pods():
+    world = World(supervised=True, runPolicy=RETRY)
+    world.end("worker-1", 1)
+    assert (world.look().status.phase, world.status.failures) == ("Running", 1)
+    assert world.places == {"worker-0": (1, 2), "worker-1": (1, 2)}
+
+
+def test_pods_are_replaced_on_request():
+    world = World(supervised=True, runPolicy=RETRY | {"restartInPlace": False})
+    world.end("worker-1", 1)
+    world.look()
+    assert world.places == {"worker-0": (2, 2), "worker-1": (2, 2)}
+
+
+def test_only_a_lost_pod_is_replaced_and_its_peer_is_not_blamed():
+    world = World(supervised=True)
+    del world.replicas["worker-1"]
+    world.end("worker-0", 1)
+    status = world.look().status
+    assert (status.failure.replica, status.failures) == ("worker-1", 0)
+    assert world.places == {"worker-0": (1, 2), "worker-1": (2, 2)}
+
+
+def test_a_silent_replica_is_blamed_for_its_peers_failure():
+    world = World(supervised=True)
+    world.change("worker-1", contact=Contact.SILENT)
+    assert world.look(1000).status.attempts == 1
+    world.end("worker-0", 1)
+    world.look()
+    status = world.look(SETTLE_SECONDS).status
+    assert (status.failure.reason, status.failure.replica, status.failures) == ("ReplicaLost", "worker-1", 0)
+    assert world.places == {"worker-0": (1, 2), "worker-1": (2, 2)}
+
+
+def test_an_evicted_replica_keeps_its_peers_while_it_may_save_and_is_forced_out_if_its_node_is_lost():
+    world = World(supervised=True)
+    world.change("worker-1", leaving=True, interrupted=True, leave_by=world.now.timestamp() + 30)
+    assert world.look(30).status.attempts == 1
+    world.look(OVERDUE_SECONDS)
+    world.look(SETTLE_SECONDS)
+    assert [each.force for each in world.actions if isinstance(each, Remove)] == [True]
+    assert world.places == {"worker-0": (1, 2), "worker-1": (2, 2)}
+
+
+def test_the_exit_after_a_preemption_checkpoint_is_free_unless_it_is_all_that_the_script_does():
+    world = World(supervised=True, roles={"worker": 1})
+    for _ in range(MAX_SHORT_PREEMPTIONS):
+        world.end("worker-0", 42)
+        world.look()
+        assert (world.look(20).status.phase, world.status.failures) == ("Running", 0)
+    world.end("worker-0", 42)
+    assert world.look().status.phase == "Failed"
+
+
+def test_an_asynchronous_worker_restarts_alone_and_a_ps_takes_all_with_it():
+    world = World(supervised=True, **ASYNCHRONOUS)
+    world.end("worker-0", 1)
+    assert (world.look().status.phase, world.status.failures) == ("Running", 1)
+    assert world.places == {"chief-0": (1, 1), "worker-0": (1, 2), "ps-0": (1, 1)}
+    del world.replicas["ps-0"]
+    world.look(100)
+    world.look(SETTLE_SECONDS)
+    assert world.places == {"chief-0": (1, 3), "worker-0": (1, 3), "ps-0": (3, 3)}
+
+
+def test_a_pod_whose_process_cannot_be_killed_is_replaced():
+    world = World(supervised=True, runPolicy=RETRY)
+    world.change("worker-0", contact=Contact.UNTRIED)
+    world.end("worker-1", 1)
+    world.look()
+    assert world.look(SETTLE_SECONDS).status.phase == "Restarting"
+    world.look(PATIENCE_SECONDS)
+    assert world.places == {"worker-0": (2, 2), "worker-1": (1, 2)}
+
+
+def test_a_failed_job_lets_its_culprit_exit_and_keeps_its_pod():
+    world = World(supervised=True)
+    world.end("worker-1", 7)
+    assert world.look().status.phase == "Failed"
+    assert list(world.replicas) == ["worker-1"]
+    assert any(isinstance(each, Order) and each.verb is Verb.END for each in world.actions)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_scaling_replaces_every_pod_at_no_cost(size):
+    world = World(supervised=True)
+    world.job.spec.roles.worker.replicas = size
+    world.layout = lay_out(world.job)
+    assert (world.look().status.workers, world.status.failures) == (size, 0)
+    assert world.places == {f"worker-{index}": (2, 2) for index in range(size)}
+
+
+def quiet(seconds, phase, longest=1, frozen=False):
+    return Activity(quiet_seconds=seconds, longest_seconds=longest, phases=[phase], frozen=frozen)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "limit", "hung"),
+    [
+        (quiet(120, "step"), quiet(120, "host"), None, True),
+        (quiet(119, "step"), quiet(119, "host"), None, False),
+        (quiet(400, "step", longest=100), quiet(400, "host"), None, False),
+        (quiet(500, "step", longest=100), quiet(500, "host"), None, True),
+        (quiet(10, "step"), quiet(10, "host"), 10, True),
+        (quiet(9999, "step"), quiet(9999, "host"), 0, False),
+        (quiet(9999, "step"), quiet(9999, "evaluation"), 10, False),
+        (quiet(9999, "step"), quiet(9999, "checkpoint"), None, False),
+        (quiet(9999, "step"), quiet(9999, "tracing"), None, False),
+        (quiet(9999, "step"), quiet(1, "host"), None, False),
+        (quiet(9999, "host"), quiet(9999, "host"), None, False),
+        (quiet(9999, "ended"), quiet(9999, "ended"), 10, False),
+        (quiet(9999, "step"), None, 10, False),
+        (None, None, 10, False),
+        (quiet(120, "step"), quiet(120, "evaluation", frozen=True), None, True),
+    ],
+)
+def test_what_counts_as_a_hang(first, second, limit, hung):
+    world = World(supervised=True, runPolicy={} if limit is None else {"stallSeconds": limit})
+    world.change("worker-0", activity=first)
+    world.change("worker-1", activity=second)
+    status = world.look(10_000).status
+    assert status.phase == ("Failed" if hung else "Running")
+    if hung:
+        assert (status.failure.reason, status.failure.replica) == ("Stalled", "worker-1")
+        assert status.failure.output.endswith("worker-0 in `step`:\n  the stack of worker-0")

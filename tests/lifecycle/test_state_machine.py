@@ -1,0 +1,204 @@
+"""The lifecycle against a simulated cluster that loses, delays and reorders all that it can.
+
+The simulation keeps only what the real parts guarantee: a pod's name is unique, a status is written only over
+the version that was read, a view never goes back, and a missing pod is looked up before it is taken for lost.
+"""
+
+import random
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from disttrain import lifecycle
+from disttrain.lifecycle.review import Contact, Observed, Order, Remove, Start, State, Verb
+from disttrain.topology import lay_out
+from tests.harness.jobs import job
+
+LIMIT = 4
+SHAPES = [
+    {"roles": {"worker": 3}},
+    {"strategy": "Estimator", "roles": {"chief": 1, "worker": 2, "ps": 1}},
+]
+
+
+@dataclass
+class Pod:
+    replica: str
+    born: int
+    size: int
+    run: int
+    code: int | None = None
+    end_time: float = 0
+    held: bool = False
+    leaving: bool = False
+    interrupted: bool = False
+
+    def seen(self, now) -> Observed:
+        alive = self.code is None or self.held
+        return Observed(
+            self.replica,
+            self.born,
+            State.RUNNING if self.code is None else State.ENDED,
+            self.code,
+            self.end_time,
+            leaving=self.leaving,
+            interrupted=self.interrupted,
+            size=self.size,
+            run=self.run,
+            held=self.held,
+            contact=Contact.ANSWERS if alive else Contact.NONE,
+            heard_time=now,
+        )
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.job = job(runPolicy={"backoffLimit": LIMIT}, **SHAPES[seed % len(SHAPES)])
+        self.layout = lay_out(self.job)
+        self.now = datetime(2030, 1, 1, tzinfo=UTC)
+        self.pods: dict[tuple[str, int], Pod] = {}
+        self.view: dict[tuple[str, int], Observed] = {}
+        self.orders: list[Order] = []
+        self.crashes = 0
+
+    def review(self, reliable=False):
+        status, now = self.job.status, self.now.timestamp()
+        in_view = {name for name, born in self.view if born == status.pod_of(name)}
+        if not status.attempt.launched or in_view < self.layout.by_name.keys():
+            self.refresh(self.pods.keys() ^ self.view.keys())
+        observed = list(self.view.values())
+        self.random.shuffle(observed)
+        review = lifecycle.decide(self.job, self.layout, observed, self.now)
+        dies = not reliable and self.random.random() < 0.2
+        done = self.random.randint(0, len(review.actions)) if dies else len(review.actions)
+        for action in self.random.sample(review.actions, done):
+            self.carry_out(action)
+        if dies:
+            # Its successor lists the pods, and has yet to hear from their supervisors.
+            self.view = {key: self.unasked(pod.seen(now)) for key, pod in self.pods.items()}
+            return
+        assert not status.phase.finished or review.status == status, "a finished job changed"
+        assert review.status.failures <= min(self.crashes, LIMIT + 1), "a restart was charged wrongly"
+        assert review.status.failures <= LIMIT or review.status.phase == "Failed"
+        self.job.status = review.status
+
+    @staticmethod
+    def unasked(seen):
+        if seen.contact is Contact.NONE:
+            return seen
+        return replace(
+            seen,
+            state=State.RUNNING,
+            exit_code=None,
+            held=False,
+            run=None,
+            contact=Contact.UNTRIED,
+            heard_time=0,
+        )
+
+    def carry_out(self, action):
+        if isinstance(action, Start):
+            key = (action.replica, action.attempt)
+            if key not in self.pods:
+                self.pods[key] = Pod(*key, len(self.layout.replicas), action.attempt)
+                self.check_start(self.pods[key])
+            self.refresh([key])
+        elif isinstance(action, Remove) and action.target.identity in self.pods:
+            self.delete(self.pods[action.target.identity])
+        elif isinstance(action, Order):
+            self.orders.append(action)
+
+    def check_start(self, started):
+        assert not self.job.status.phase.finished or started.born < started.run, "a finished job ran again"
+        for other in self.pods.values():
+            if other is not started and other.code is None:
+                assert other.replica != started.replica, "one replica runs twice"
+                assert other.run == started.run or not self.layout.synchronous, "two attempts run at once"
+
+    def deliver(self, order):
+        pod = self.pods.get(order.target.identity)
+        if pod is None:
+            return
+        if order.verb is Verb.STOP and pod.run <= order.attempt and pod.code is None:
+            self.exit(pod, 137, held=not pod.leaving)
+        elif order.verb is Verb.START and pod.run < order.attempt and pod.held:
+            pod.run, pod.code, pod.held = order.attempt, None, False
+            self.check_start(pod)
+        elif order.verb is Verb.END and pod.run <= order.attempt:
+            pod.held = False
+        if self.random.random() < 0.8:
+            self.refresh([order.target.identity])
+
+    def refresh(self, keys):
+        for key in sorted(keys):
+            self.view.pop(key, None)
+            if key in self.pods:
+                self.view[key] = self.pods[key].seen(self.now.timestamp())
+
+    def exit(self, pod, code, held):
+        pod.code, pod.end_time, pod.held = code, self.now.timestamp(), held
+
+    def delete(self, pod):
+        pod.interrupted |= pod.code is None
+        pod.leaving, pod.held = True, False
+
+    def disturb(self):
+        pod, chance = self.random.choice(list(self.pods.values())), self.random.random()
+        if chance < 0.4 and pod.code is None:
+            self.crashes += 1
+            self.exit(pod, 1, held=self.random.random() < 0.8 and not pod.leaving)
+        elif chance < 0.65:
+            self.delete(pod)
+        elif chance < 0.75 and pod.code is None and pod.replica != "ps-0":
+            self.exit(pod, 0, held=False)
+        elif chance < 0.8:
+            pod.held = False
+        elif chance < 0.9:
+            self.job.spec.suspend = True
+        else:
+            self.job.spec.roles.worker.replicas = self.random.randint(1, 4)
+            self.layout = lay_out(self.job)
+
+    def tick(self):
+        self.now += timedelta(seconds=self.random.choice([0.01, 0.1, 1, 10]))
+        if self.pods and self.random.random() < 0.08:
+            self.disturb()
+        self.job.spec.suspend &= self.random.random() < 0.8
+        self.refresh([key for key in sorted({*self.pods, *self.view}) if self.random.random() < 0.3])
+        self.pods = {k: pod for k, pod in self.pods.items() if not pod.leaving or self.random.random() < 0.6}
+        # An order may come late, twice or never.
+        for order in self.random.sample(self.orders, min(len(self.orders), 3)):
+            self.deliver(order)
+        self.orders = [each for each in self.orders if self.random.random() < 0.7]
+        self.review()
+
+    def calm_down(self):
+        """No more faults, and every command that runs succeeds."""
+        self.job.spec.suspend = False
+        for _ in range(60):
+            self.now += timedelta(seconds=30)
+            self.pods = {key: pod for key, pod in self.pods.items() if not pod.leaving}
+            while self.orders:
+                self.deliver(self.orders.pop())
+            for pod in self.pods.values():
+                if pod.code is None and pod.replica != "ps-0" and self.job.status.phase == "Running":
+                    self.exit(pod, 0, held=False)
+            self.refresh({*self.pods, *self.view})
+            self.review(reliable=True)
+
+
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_no_two_attempts_no_rerun_no_wrong_charge_and_no_leak(first):
+    attempts = 0
+    for seed in range(first, first + 50):
+        print("seed", seed)
+        simulation = Simulation(seed)
+        for _ in range(150):
+            simulation.tick()
+        simulation.calm_down()
+        assert simulation.job.status.phase.finished
+        assert not [pod for pod in simulation.pods.values() if pod.code is None or pod.held], "a pod leaked"
+        attempts += simulation.job.status.attempts
+    assert attempts > 150

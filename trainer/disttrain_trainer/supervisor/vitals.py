@@ -1,0 +1,50 @@
+"""Whether the training processes still move, and where they stand if not. A hung one need not take part."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from typing import Any
+
+from disttrain_trainer import ledger, stacks
+from disttrain_trainer.supervisor import linux, ranks
+
+_DUMP_SECONDS = 0.3
+_STACK_LINES = 12
+
+
+def activity(
+    books: list[ledger.Ledger], totals: list[ledger.Totals], stack_files: list[str]
+) -> dict[str, Any]:
+    """The protocol's `activity`. Empty until every rank has taken a step."""
+    if not totals or not all(each.steps for each in totals):
+        return {}
+    quiet = [time.time() - each.last_step_time for each in totals]
+    changes = [book.activity()[1] for book in books]
+    quiet += [time.monotonic() - since for since in changes if since]
+    return {
+        "quietSeconds": round(max(min(quiet), 0), 1),
+        "longestSeconds": round(max(each.longest_seconds for each in totals), 3),
+        "phases": [ranks.phase(book) for book in books] if all(changes) else [],
+        "frozen": any(linux.is_stopped(stacks.read(each)[0]) for each in stack_files),
+    }
+
+
+def stacks_of(stack_files: list[str]) -> list[str]:
+    """Each rank's Python stacks, innermost call first."""
+    before = [stacks.read(each) for each in stack_files]
+    for pid, _ in before:
+        if pid:
+            with suppress(OSError):
+                os.kill(pid, stacks.SIGNAL)
+    time.sleep(_DUMP_SECONDS)
+    return [stacks.read(file)[1][len(old) :].strip() for file, (_, old) in zip(stack_files, before)]
+
+
+def in_brief(dump: str) -> str:
+    """The main thread, which is dumped last, without the middle of a deep stack or our own frames."""
+    lines = [each for each in dump.rpartition("\n\n")[2].splitlines()[1:] if "disttrain_trainer" not in each]
+    if len(lines) > _STACK_LINES:
+        lines[_STACK_LINES // 2 : -_STACK_LINES // 2] = ["  ..."]
+    return "\n".join(lines)

@@ -1,0 +1,37 @@
+"""Trains until the last worker kills itself, and after the restart for a few steps more. Notes when."""
+
+import os
+import socket
+import time
+
+ATTEMPT = int(os.environ["DISTTRAIN_ATTEMPT"])
+
+
+def note(event):
+    with open("/shared/events", "a") as file:
+        print(event, ATTEMPT, time.time(), file=file)
+
+
+note("process")
+
+import keras  # noqa: E402
+import numpy as np  # noqa: E402
+import tensorflow as tf  # noqa: E402
+
+with tf.distribute.MultiWorkerMirroredStrategy().scope():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+
+
+def after_step(step, logs):
+    if step == 0:
+        note("step")
+    time.sleep(0.1 if ATTEMPT == 1 else 0)
+    if (ATTEMPT, step) == (1, 15) and socket.gethostname().endswith("worker-1"):
+        note("failure")
+        os.kill(os.getpid(), 9)
+
+
+data = tf.data.Dataset.from_tensors((np.ones((8, 4), "float32"), np.ones((8, 1), "float32"))).repeat()
+callback = keras.callbacks.LambdaCallback(on_train_batch_end=after_step)
+model.fit(data, steps_per_epoch=20, callbacks=[callback], verbose=0)

@@ -6,6 +6,8 @@ import yaml
 from disttrain.cli import options
 from disttrain.errors import InputError
 from disttrain.kube import objects
+from disttrain.kube.gpus import GpuDefaults
+from disttrain.kube.site import Site
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.loading import load
 from disttrain.spec.model import Json
@@ -55,14 +57,15 @@ def validate(file: str, output: str) -> None:
 @click.command()
 @options.file
 @click.option("-n", "--namespace", help="The namespace, where FILE names none.")
+@options.gpu_defaults
 @options.yaml_or_json
-def render(file: str, namespace: str | None, output: str) -> None:
+def render(file: str, namespace: str | None, gpu_defaults: GpuDefaults, output: str) -> None:
     """Print the Kubernetes objects that the operator would create."""
     items = []
     for job, _, notes in read_jobs(file):
         options.print_notes(notes)
         job.metadata.namespace = job.metadata.namespace or namespace
-        items += objects.everything(job, lay_out(job))
+        items += objects.everything(job, lay_out(job), Site(gpus=gpu_defaults))
     _print([_as_list(items)], output)
 
 

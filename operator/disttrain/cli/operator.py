@@ -6,7 +6,8 @@ import sys
 import click
 
 from disttrain.cli import log_format, options
-from disttrain.kube.objects import DEFAULT_CLUSTER_DOMAIN
+from disttrain.kube.gpus import GpuDefaults
+from disttrain.kube.site import Site
 
 
 @click.command()
@@ -21,9 +22,8 @@ from disttrain.kube.objects import DEFAULT_CLUSTER_DOMAIN
     show_default=True,
     help="Seconds between two readings of the trainers.",
 )
-@click.option(
-    "--cluster-domain", default=DEFAULT_CLUSTER_DOMAIN, show_default=True, help="The cluster's DNS domain."
-)
+@click.option("--cluster-domain", default=Site.domain, show_default=True, help="The cluster's DNS domain.")
+@options.gpu_defaults
 @click.option(
     "--leader-election/--no-leader-election",
     default=True,
@@ -43,6 +43,7 @@ def operator(
     metrics_address: str | None,
     scrape_interval: float,
     cluster_domain: str,
+    gpu_defaults: GpuDefaults,
     leader_election: bool,
     log_kind: str | None,
     context: str | None,
@@ -58,7 +59,7 @@ def operator(
             metrics_address=metrics_address,
             metrics_port=metrics_port,
             scrape_seconds=scrape_interval,
-            cluster_domain=cluster_domain,
+            site=Site(cluster_domain, gpu_defaults),
             leader_election=leader_election,
         )
     )

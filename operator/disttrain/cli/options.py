@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from disttrain.errors import InputError
+from disttrain.kube import gpus
 
 PORT = click.IntRange(1, 65535)
 
@@ -15,6 +16,13 @@ namespace = click.option(
     "-n", "--namespace", help="The namespace. By default, the one that kubectl would use."
 )
 context = click.option("--context", help="The kubeconfig context. By default, the current one.")
+gpu_defaults = click.option(
+    "--gpu-defaults",
+    metavar="JSON",
+    default="{}",
+    callback=lambda _context, _option, text: gpus.parse_defaults(text),
+    help="Defaults for pods with GPUs: resourceName, runtimeClassName, nodeSelector, tolerations and env.",
+)
 text_or_json = click.option(
     "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="How to print the result."
 )

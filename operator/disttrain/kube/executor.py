@@ -7,6 +7,7 @@ from disttrain.kube import labels, objects
 from disttrain.kube.api import JOBS, Api, ApiError, path_of
 from disttrain.kube.monitor import Monitor
 from disttrain.kube.pods import Pod
+from disttrain.kube.site import Site
 from disttrain.kube.view import ClusterView
 from disttrain.lifecycle.review import Action, DeleteJob, Halt, Obstacle, Order, Remove, Start
 from disttrain.spec.job import DistTrainJob
@@ -24,8 +25,8 @@ class Refused(Exception):
 
 
 class Executor:
-    def __init__(self, api: Api, view: ClusterView, cluster_domain: str) -> None:
-        self._api, self._view, self._domain = api, view, cluster_domain
+    def __init__(self, api: Api, view: ClusterView, site: Site) -> None:
+        self._api, self._view, self._site = api, view, site
 
     async def ensure_service(self, job: DistTrainJob) -> None:
         if not self._view.services.of(job.metadata.uid or ""):
@@ -44,7 +45,7 @@ class Executor:
                 await self._create(job, each)
         for at in range(0, len(starts), _BATCH):
             batch = starts[at : at + _BATCH]
-            await _all(self._start(job, objects.pod(job, layout, each, self._domain)) for each in batch)
+            await _all(self._start(job, objects.pod(job, layout, each, self._site)) for each in batch)
 
         stops = [each for each in actions if isinstance(each, Halt | Remove)]
         for at in range(0, len(stops), _BATCH):

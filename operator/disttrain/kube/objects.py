@@ -3,15 +3,15 @@
 import copy
 
 from disttrain.errors import InputError
-from disttrain.kube import injection, labels
+from disttrain.kube import gpus, injection, labels
+from disttrain.kube.site import Site
 from disttrain.spec import names
 from disttrain.spec.job import DistTrainJob, Strategy
 from disttrain.spec.model import Json
-from disttrain.spec.template import GPU, main_container
+from disttrain.spec.template import main_container
 from disttrain.topology import cluster_addresses, plan
 from disttrain.topology.layout import Layout, Replica
 
-DEFAULT_CLUSTER_DOMAIN = "cluster.local"
 MAX_INLINE_REPLICAS = 64
 """Above this, TF_CONFIG in every pod would fill etcd, so the supervisor builds it."""
 
@@ -32,12 +32,12 @@ def check(layout: Layout) -> None:
             raise InputError(f"spec.image: {replica.role} has no image, and a pod needs one; set it")
 
 
-def everything(job: DistTrainJob, layout: Layout, domain: str = DEFAULT_CLUSTER_DOMAIN) -> list[Json]:
+def everything(job: DistTrainJob, layout: Layout, site: Site | None = None) -> list[Json]:
     check(layout)
     return [
         service(job),
         *supporting(job, layout),
-        *(pod(job, layout, each, domain) for each in layout.replicas),
+        *(pod(job, layout, each, site or Site()) for each in layout.replicas),
     ]
 
 
@@ -65,7 +65,7 @@ def service(job: DistTrainJob) -> Json:
     }
 
 
-def pod(job: DistTrainJob, layout: Layout, replica: Replica, domain: str) -> Json:
+def pod(job: DistTrainJob, layout: Layout, replica: Replica, site: Site) -> Json:
     template = copy.deepcopy(replica.template.document)
     spec = template["spec"]
     main = main_container(spec["containers"])
@@ -77,11 +77,11 @@ def pod(job: DistTrainJob, layout: Layout, replica: Replica, domain: str) -> Jso
     if job.spec.strategy is Strategy.TFJOB:
         # tf-operator has a Service a replica, and scripts rely on its bare name.
         searches = spec.setdefault("dnsConfig", {}).setdefault("searches", [])
-        searches.append(f"{job.name}.{job.namespace}.svc.{domain}")
+        searches.append(f"{job.name}.{job.namespace}.svc.{site.domain}")
 
     main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     _set_command(job, layout, replica, spec, main)
-    _add_gpus(replica.gpus, spec, main)
+    _add_env(main, gpus.equip(spec, main, replica.gpus, site.gpus))
     if job.spec.tuning == "auto":
         _mount(
             spec, main, {"name": "disttrain-shm", "emptyDir": {"medium": "Memory"}}, {"mountPath": "/dev/shm"}
@@ -144,22 +144,6 @@ def _ending(spec: Json) -> Json:
     containers = len(spec["containers"]) + len(spec.get("initContainers", [])) + 2
     grace = spec.get("terminationGracePeriodSeconds", 30)
     return {"finalBytes": min(3000, 12 * 1024 // containers), "stopGraceSeconds": max(grace - 1, 1)}
-
-
-def _add_gpus(gpus: int, spec: Json, main: Json) -> None:
-    resources = main.get("resources", {})
-    if gpus:
-        main.setdefault("resources", {}).setdefault("limits", {})[GPU] = str(gpus)
-        tolerations = spec.setdefault("tolerations", [])
-        if not any(each.get("key") == GPU for each in tolerations):
-            tolerations.append({"key": GPU, "operator": "Exists", "effect": "NoSchedule"})
-        return
-    # CUDA images ask for every GPU on the node. MIG slices and resource claims are GPUs by other names.
-    by_other_name = any(
-        name.startswith("nvidia.com/") and name != GPU for name in resources.get("limits", {})
-    )
-    if not by_other_name and not resources.get("claims"):
-        _add_env(main, {"NVIDIA_VISIBLE_DEVICES": "void"})
 
 
 def _add_env(main: Json, variables: dict[str, str]) -> None:

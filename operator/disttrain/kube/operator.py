@@ -23,6 +23,7 @@ from disttrain.kube.office import Office
 from disttrain.kube.queue import WorkQueue
 from disttrain.kube.reconciler import Reconciler
 from disttrain.kube.rounds import read_trainers
+from disttrain.kube.site import Site
 from disttrain.kube.view import ClusterView
 from disttrain.spec import names
 from disttrain.spec.model import Json
@@ -43,7 +44,7 @@ async def operate(
     metrics_address: str | None,
     metrics_port: int,
     scrape_seconds: float,
-    cluster_domain: str,
+    site: Site,
     leader_election: bool,
 ) -> None:
     """Runs until SIGTERM or SIGINT."""
@@ -52,7 +53,7 @@ async def operate(
         queue = WorkQueue()
         health.QUEUE_DEPTH.set_function(queue.depth)
         view = ClusterView(api, queue)
-        reconciler = Reconciler(api, view, scraper, cluster_domain)
+        reconciler = Reconciler(api, view, scraper, site)
         lease = Lease(api, api.namespace, _identity()) if leader_election else None
         office = Office(lease, view, reconciler)
         health.LEADER.set_function(lambda: office.is_held)

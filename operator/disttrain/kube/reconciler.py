@@ -12,6 +12,7 @@ from disttrain.kube.baselines import Baselines
 from disttrain.kube.executor import Executor, Refused
 from disttrain.kube.monitor import Monitor
 from disttrain.kube.pods import Pod
+from disttrain.kube.site import Site
 from disttrain.kube.view import ClusterView
 from disttrain.lifecycle.review import Obstacle, Review
 from disttrain.spec.job import DistTrainJob
@@ -35,9 +36,9 @@ class _Refusal(NamedTuple):
 
 
 class Reconciler:
-    def __init__(self, api: Api, view: ClusterView, scraper: Scraper, cluster_domain: str) -> None:
+    def __init__(self, api: Api, view: ClusterView, scraper: Scraper, site: Site) -> None:
         self._api, self._view, self._scraper = api, view, scraper
-        self._executor = Executor(api, view, cluster_domain)
+        self._executor = Executor(api, view, site)
         self._baselines = Baselines(api, self._revisit_group)
         self.monitors: dict[str, Monitor] = {}
         self._refusals: dict[str, _Refusal] = {}

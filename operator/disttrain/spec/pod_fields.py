@@ -40,11 +40,12 @@ _POD: Json = {
     "imagePullSecrets": [{}],
     "volumes": [{}],
     "tolerations": [{}],
+    "nodeSelector": {},
     "dnsConfig": {"searches": [str]},
     "terminationGracePeriodSeconds": int,
 } | _unread(
     "activeDeadlineSeconds affinity automountServiceAccountToken dnsPolicy enableServiceLinks hostAliases "
-    "hostIPC hostNetwork hostPID hostUsers hostname hostnameOverride nodeName nodeSelector os overhead "
+    "hostIPC hostNetwork hostPID hostUsers hostname hostnameOverride nodeName os overhead "
     "preemptionPolicy priority priorityClassName readinessGates resourceClaims resources restartPolicy "
     "runtimeClassName schedulerName schedulingGates schedulingGroup securityContext serviceAccount "
     "serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain topologySpreadConstraints"

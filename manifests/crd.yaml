@@ -580,9 +580,34 @@ spec:
                 description: Stop the pods and keep the job. Clearing it starts a new attempt.
                 type: boolean
               scheduling:
-                properties: {}
+                properties:
+                  kueue:
+                    properties:
+                      queue:
+                        description: A LocalQueue in the job's namespace.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - queue
+                    type: object
+                    description: Wait in a Kueue queue, as a pod group.
+                  volcano:
+                    properties:
+                      queue:
+                        default: default
+                        description: A Volcano Queue.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    type: object
+                    description: Have Volcano place the pods.
+                  coscheduling:
+                    properties: {}
+                    type: object
+                    description: Have the coscheduling plug-in of scheduler-plugins place the pods. Write `{}`.
                 type: object
-                description: Reserved for gang schedulers. It must be empty.
+                description: The gang scheduler, if any, that starts all pods together or none. Name one at most.
               runPolicy:
                 properties:
                   backoffLimit:
@@ -613,7 +638,18 @@ spec:
                     maximum: 2147483647
                     minimum: 0
                     type: integer
-                    description: Fail the job if an attempt's replicas are not all running after this long.
+                    description: Fail the job if an attempt's replicas are not all running after this long, time
+                      in a queue aside.
+                  partialStartSeconds:
+                    default: 120
+                    description: 'How long some pods may hold their nodes while others get none. Then all go, and
+                      try again later.
+
+
+                      0 is no limit. It does not apply under a gang scheduler.'
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
                   evaluatorGraceSeconds:
                     default: 60
                     description: How long the evaluator may go on after training has ended.
@@ -742,6 +778,10 @@ spec:
               message: checkpoints go to a file system, not to a URL; mount the bucket or a volume, and give its
                 path
               fieldPath: .checkpoint.folder
+            - rule: '!(((self.?scheduling.?kueue.hasValue() ? 1 : 0) + (self.?scheduling.?volcano.hasValue() ? 1
+                : 0) + (self.?scheduling.?coscheduling.hasValue() ? 1 : 0) > 1))'
+              message: a job has one gang scheduler at most; keep one of kueue, volcano and coscheduling
+              fieldPath: .scheduling
             - rule: has(self.image) || has(self.template) || self.roles.?chief.?template.hasValue() || self.roles.?master.?template.hasValue()
                 || self.roles.?worker.?template.hasValue() || self.roles.?ps.?template.hasValue() || self.roles.?evaluator.?template.hasValue()
               message: a pod needs an image; set one
@@ -888,8 +928,25 @@ spec:
                     format: date-time
                     type: string
                     description: When a failure was first seen.
+                  queued:
+                    description: The pods wait for a gang scheduler.
+                    type: boolean
+                  deadlineStartTime:
+                    format: date-time
+                    type: string
+                    description: From when the start deadline runs, if not from `startTime`.
+                  partialTime:
+                    format: date-time
+                    type: string
+                    description: Since when only some of the pods have had a node.
+                  retreats:
+                    description: The attempts just before this one that gave their nodes back.
+                    type: integer
                 type: object
                 description: The current attempt.
+              grouped:
+                description: A gang scheduler may hold a place for the job.
+                type: boolean
               supervised:
                 description: False once the image has proved unable to start the supervisor.
                 type: boolean

@@ -9,7 +9,7 @@ def item(uid, version, value=None):
 
 
 def store(changes):
-    return Store(lambda each: "job", lambda each: each["value"], changes.append)
+    return Store(lambda each: "job", lambda each, _: each["value"], changes.append)
 
 
 def test_the_store_never_goes_back():

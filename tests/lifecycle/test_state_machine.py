@@ -19,6 +19,8 @@ LIMIT = 4
 SHAPES = [
     {"roles": {"worker": 3}},
     {"strategy": "Estimator", "roles": {"chief": 1, "worker": 2, "ps": 1}},
+    {"roles": {"worker": 3}, "scheduling": {"volcano": {}}},
+    {"strategy": "Estimator", "roles": {"chief": 1, "worker": 2, "ps": 1}, "scheduling": {"volcano": {}}},
 ]
 
 
@@ -79,7 +81,8 @@ class Simulation:
             # Its successor lists the pods, and has yet to hear from their supervisors.
             self.view = {key: self.unasked(pod.seen(now)) for key, pod in self.pods.items()}
             return
-        assert not status.phase.finished or review.status == status, "a finished job changed"
+        disbanded = status.model_copy(update={"grouped": False})
+        assert not status.phase.finished or review.status in (status, disbanded), "a finished job changed"
         assert review.status.failures <= min(self.crashes, LIMIT + 1), "a restart was charged wrongly"
         assert review.status.failures <= LIMIT or review.status.phase == "Failed"
         self.job.status = review.status
@@ -200,5 +203,6 @@ def test_no_two_attempts_no_rerun_no_wrong_charge_and_no_leak(first):
         simulation.calm_down()
         assert simulation.job.status.phase.finished
         assert not [pod for pod in simulation.pods.values() if pod.code is None or pod.held], "a pod leaked"
+        assert not simulation.job.status.grouped, "a place in a queue leaked"
         attempts += simulation.job.status.attempts
     assert attempts > 150

@@ -156,7 +156,7 @@ def test_a_tfjob_names_what_it_loses(convert):
     document["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "a"}
     document["metadata"] |= {"ownerReferences": [{"kind": "Workflow"}], "finalizers": ["example.com/keep"]}
     _, notes = convert(document)
-    lost = "spec.restartPolicy TF_CONFIG Worker.weight tfjob-port Evaluator enableDynamicWorker Kueue"
+    lost = "spec.restartPolicy TF_CONFIG Worker.weight tfjob-port Evaluator enableDynamicWorker Kueue volcano"
     lost += " ownerReferences finalizers"
     for name in [*lost.split(), "spec.future", "runPolicy.schedulingPolicy", "runPolicy.managedBy"]:
         assert name in notes

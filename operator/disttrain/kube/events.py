@@ -10,6 +10,7 @@ from disttrain.spec.model import Json
 from disttrain.spec.status import Status
 
 _NORMAL = {
+    "Queued",
     "Starting",
     "Running",
     "Finishing",

@@ -3,34 +3,29 @@
 import asyncio
 from collections.abc import Awaitable, Iterable, Sequence
 
-from disttrain.kube import labels, objects
-from disttrain.kube.api import JOBS, Api, ApiError, path_of
+from disttrain.kube import objects
+from disttrain.kube.api import JOBS, Api, path_of
+from disttrain.kube.creation import create
+from disttrain.kube.groups import Groups
 from disttrain.kube.monitor import Monitor
 from disttrain.kube.pods import Pod
 from disttrain.kube.site import Site
 from disttrain.kube.view import ClusterView
-from disttrain.lifecycle.review import Action, DeleteJob, Halt, Obstacle, Order, Remove, Start
+from disttrain.lifecycle.review import Action, DeleteJob, Disband, Halt, Order, Remove, Start
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.model import Json
 
 _BATCH = 32
 
 
-class Refused(Exception):
-    """The cluster will not have one of the job's objects, and the user needs to know why."""
-
-    def __init__(self, message: str, *, permanent: bool) -> None:
-        super().__init__(message)
-        self.obstacle = Obstacle(message[:2000], permanent)
-
-
 class Executor:
     def __init__(self, api: Api, view: ClusterView, site: Site) -> None:
         self._api, self._view, self._site = api, view, site
+        self._groups = Groups(api)
 
     async def ensure_service(self, job: DistTrainJob) -> None:
         if not self._view.services.of(job.metadata.uid or ""):
-            self._view.services.put(await self._create(job, objects.service(job)))
+            self._view.services.put(await create(self._api, job, objects.service(job)))
 
     async def carry_out(self, monitor: Monitor, pods: Sequence[Pod], actions: Sequence[Action]) -> None:
         job, layout = monitor.meter.job, monitor.meter.layout
@@ -40,9 +35,10 @@ class Executor:
 
         starts = [layout.by_name[each.replica] for each in actions if isinstance(each, Start)]
         if starts:
+            await self._groups.form(job, objects.pod_group(job, layout, self._site))
             await self.ensure_service(job)
             for each in objects.supporting(job, layout):
-                await self._create(job, each)
+                await create(self._api, job, each)
         for at in range(0, len(starts), _BATCH):
             batch = starts[at : at + _BATCH]
             await _all(self._start(job, objects.pod(job, layout, each, self._site)) for each in batch)
@@ -52,11 +48,13 @@ class Executor:
             await _all(
                 self._stop(job, each, by_identity[each.target.identity]) for each in stops[at : at + _BATCH]
             )
+        if Disband() in actions:
+            await self._groups.disband(job)
         if DeleteJob() in actions:
             await self._api.delete(path_of(JOBS, job.namespace, job.name), job.metadata.uid or "")
 
     async def _start(self, job: DistTrainJob, pod: Json) -> None:
-        self._view.pods.put(await self._create(job, pod))
+        self._view.pods.put(await create(self._api, job, pod))
 
     async def _stop(self, job: DistTrainJob, action: Halt | Remove, pod: Pod) -> None:
         path = path_of("pods", job.namespace, pod.name)
@@ -64,24 +62,6 @@ class Executor:
             await self._api.delete(path, pod.uid, force=action.force)
         else:  # Past its deadline, a pod's containers are stopped while it and its logs stay.
             await self._api.patch(path, {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": 1}})
-
-    async def _create(self, job: DistTrainJob, body: Json) -> Json:
-        kind, name = body["kind"], body["metadata"]["name"]
-        path = path_of(f"{kind.lower()}s", job.namespace)
-        try:
-            return await self._api.create(path, body)
-        except ApiError as error:
-            if error.status in (400, 403, 422, 500):
-                # A quota frees up, a webhook that is down (500) comes back, and its denial (400) may change.
-                permanent = error.status in (400, 422) and "admission webhook" not in str(error)
-                raise Refused(f"The cluster refused a {kind}: {error}", permanent=permanent) from error
-            if error.status != 409:
-                raise
-        existing = await self._api.get(f"{path}/{name}")
-        if labels.owner_uid(existing) != job.metadata.uid:
-            message = f"The {kind} {name} exists and is not this job's; wait for it to go, or rename the job."
-            raise Refused(message, permanent=False)
-        return existing
 
 
 async def _all(calls: Iterable[Awaitable[None]]) -> None:

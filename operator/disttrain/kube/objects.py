@@ -3,7 +3,7 @@
 import copy
 
 from disttrain.errors import InputError
-from disttrain.kube import gpus, injection, labels
+from disttrain.kube import gpus, injection, labels, schedulers
 from disttrain.kube.site import Site
 from disttrain.spec import names
 from disttrain.spec.job import DistTrainJob, Strategy
@@ -34,16 +34,26 @@ def check(layout: Layout) -> None:
 
 def everything(job: DistTrainJob, layout: Layout, site: Site | None = None) -> list[Json]:
     check(layout)
+    site = site or Site()
     return [
+        *filter(None, [pod_group(job, layout, site)]),
         service(job),
         *supporting(job, layout),
-        *(pod(job, layout, each, site or Site()) for each in layout.replicas),
+        *(pod(job, layout, each, site) for each in layout.replicas),
     ]
 
 
 def supporting(job: DistTrainJob, layout: Layout) -> list[Json]:
     """What must exist before the pods do."""
     return [injection.config_map(job)] if any(is_supervised(job, each) for each in layout.replicas) else []
+
+
+def pod_group(job: DistTrainJob, layout: Layout, site: Site) -> Json | None:
+    if not job.spec.gang:
+        return None
+    by_role = {each.role: each for each in layout.replicas}
+    samples = {role: pod(job, layout, each, site) for role, each in by_role.items()}
+    return schedulers.pod_group(job, [samples[each.role] for each in layout.replicas])
 
 
 def is_supervised(job: DistTrainJob, replica: Replica) -> bool:
@@ -88,7 +98,9 @@ def pod(job: DistTrainJob, layout: Layout, replica: Replica, site: Site) -> Json
         )
     metadata = _metadata(job, replica, template.get("metadata", {}), main["name"])
     metadata["annotations"][labels.SIZE] = str(len(layout.replicas))
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    made = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    schedulers.enlist(job, made, len(layout.replicas), site.coscheduler)
+    return made
 
 
 def _metadata(job: DistTrainJob, replica: Replica, given: Json, main_name: str) -> Json:

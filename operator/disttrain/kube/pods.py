@@ -28,9 +28,11 @@ class Pod:
     supervised: bool = False
     stranded: bool = False
     """Its node has stopped reporting, so what its status says may no longer be so."""
+    doomed_time: float | None = None
+    """Since when it has been on its way out."""
 
 
-def read(pod: Json) -> Pod:
+def read(pod: Json, before: Pod | None = None) -> Pod:
     metadata, status = pod["metadata"], pod.get("status", {})
     tags = metadata.get("labels", {})
     name = metadata.get("annotations", {}).get(labels.MAIN_CONTAINER, "")
@@ -53,9 +55,16 @@ def read(pod: Json) -> Pod:
     elif status.get("phase") in ("Failed", "Succeeded"):
         seen = _never_ran(seen, status)
     elif seen.state is State.STARTING:
-        seen = _waiting(seen, status)
+        spec = pod["spec"]
+        seen = replace(_waiting(seen, status), placed="nodeName" in spec, gated="schedulingGates" in spec)
+
+    if metadata.get("deletionGracePeriodSeconds") == 0:  # It is gone, but for a finalizer.
+        seen = replace(seen, placed=False, lingering=False)
 
     since, why = _disruption(pod)
+    # When a kubelet confirms a deletion, the timestamp moves to after the container's end.
+    if since is not None and before and before.doomed_time is not None:
+        since = min(since, before.doomed_time)
     if since is not None and (not terminated or seen.end_time >= since):
         seen = replace(seen, interrupted=True, message=why)
     supervised = bool(_named(main.get("env", []), plan.VARIABLE))
@@ -68,6 +77,7 @@ def read(pod: Json) -> Pod:
         final,
         supervised,
         _is_stranded(pod),
+        since,
     )
 
 
@@ -127,7 +137,10 @@ def _disruption(pod: Json) -> tuple[float | None, str]:
     metadata, status = pod["metadata"], pod.get("status", {})
     if status.get("reason") == "Evicted":
         return 0, status.get("message", "")
-    target = _conditions(pod).get("DisruptionTarget", {})
+    conditions = _conditions(pod)
+    if (preempted := conditions.get("TerminationTarget", {})).get("status") == "True":  # By Kueue.
+        return _time(preempted.get("lastTransitionTime")), preempted.get("message", "")
+    target = conditions.get("DisruptionTarget", {})
     why = target.get("message", "")
     if target.get("reason") == "TerminationByKubelet":  # As when its node shuts down.
         return 0, why

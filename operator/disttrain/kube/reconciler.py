@@ -9,7 +9,8 @@ from disttrain.errors import InputError
 from disttrain.kube import events, objects
 from disttrain.kube.api import JOBS, Api, ApiError, path_of
 from disttrain.kube.baselines import Baselines
-from disttrain.kube.executor import Executor, Refused
+from disttrain.kube.creation import Refused
+from disttrain.kube.executor import Executor
 from disttrain.kube.monitor import Monitor
 from disttrain.kube.pods import Pod
 from disttrain.kube.site import Site

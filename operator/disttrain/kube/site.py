@@ -9,3 +9,5 @@ from disttrain.kube.gpus import GpuDefaults
 class Site:
     domain: str = "cluster.local"
     gpus: GpuDefaults = field(default_factory=GpuDefaults)
+    coscheduler: str = "scheduler-plugins-scheduler"
+    """The name of the scheduler that has the coscheduling plug-in."""

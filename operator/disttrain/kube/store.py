@@ -15,9 +15,15 @@ _REMEMBERED_DELETIONS = 20_000
 
 class Store(Generic[T]):
     def __init__(
-        self, job_of: Callable[[Json], str | None], read: Callable[[Json], T], changed: Callable[[str], None]
+        self,
+        job_of: Callable[[Json], str | None],
+        read: Callable[[Json, T | None], T],
+        changed: Callable[[str], None],
     ) -> None:
-        """Objects are grouped by the UID that `job_of` gives, and kept in the form that `read` gives."""
+        """Objects are grouped by the UID that `job_of` gives, and kept in the form that `read` gives.
+
+        `read` also gets what it gave for the version before.
+        """
         self._job_of, self._read, self._changed = job_of, read, changed
         self._groups: defaultdict[str, dict[str, tuple[int, T]]] = defaultdict(dict)
         self._deleted: OrderedDict[str, None] = OrderedDict()
@@ -40,7 +46,7 @@ class Store(Generic[T]):
         known = self._groups[job].get(uid)
         if known is not None and version <= known[0]:
             return False
-        value = self._read(item)
+        value = self._read(item, known[1] if known else None)
         self._groups[job][uid] = (version, value)
         if known is None or value != known[1]:
             self._changed(job)

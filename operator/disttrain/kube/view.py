@@ -17,7 +17,7 @@ class ClusterView:
         self.revisit = queue.add
         self.jobs = Store(lambda job: str(job["metadata"]["uid"]), _without_bookkeeping, queue.add)
         self.pods = Store(labels.owner_uid, pods.read, queue.add)
-        self.services = Store(labels.owner_uid, lambda service: str(service["metadata"]["name"]), queue.add)
+        self.services = Store(labels.owner_uid, _name, queue.add)
         self.stores: dict[str, Store[Json] | Store[pods.Pod] | Store[str]] = {
             "pods": self.pods,
             "services": self.services,
@@ -37,7 +37,8 @@ class ClusterView:
             self.stores[resource].put(item)
             return
         if resource == "pods" and (job := labels.owner_uid(item)):
-            pod = pods.read(item)
+            before = (each for each in self.pods.of(job) if each.uid == item["metadata"]["uid"])
+            pod = pods.read(item, next(before, None))
             self.departed.setdefault(job, []).append(
                 replace(pod, observed=replace(pod.observed, leaving=True))
             )
@@ -57,7 +58,11 @@ class ClusterView:
         self.pods.replace(*listed, job=job.metadata.uid)
 
 
-def _without_bookkeeping(job: Json) -> Json:
+def _name(service: Json, _before: str | None) -> str:
+    return str(service["metadata"]["name"])
+
+
+def _without_bookkeeping(job: Json, _before: Json | None) -> Json:
     return job | {
         "metadata": {key: value for key, value in job["metadata"].items() if key != "managedFields"}
     }

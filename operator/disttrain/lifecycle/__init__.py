@@ -8,7 +8,17 @@ attempt is recorded in one review, and acted on in the next.
 from collections.abc import Sequence
 from datetime import datetime
 
-from disttrain.lifecycle import attempts, cleanup, deadlines, failure, launch, scaling, success, suspension
+from disttrain.lifecycle import (
+    attempts,
+    cleanup,
+    deadlines,
+    failure,
+    gang,
+    launch,
+    scaling,
+    success,
+    suspension,
+)
 from disttrain.lifecycle.review import Observed, Obstacle, Review
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.report import Failure, Phase
@@ -17,16 +27,20 @@ from disttrain.topology.layout import Layout
 
 # In order of precedence. A policy returns True when the later ones have no say.
 _POLICIES = (
+    gang.disband,
     cleanup.after_finish,
     attempts.record_exits,
     success.judge,
     scaling.follow,
     suspension.follow,
     deadlines.active,
+    gang.keep_whole,
     attempts.clear_the_way,
     failure.judge,
+    gang.follow_the_queue,
     launch.start_replicas,
     deadlines.start,
+    gang.give_back,
 )
 
 

@@ -51,12 +51,17 @@ def clear_the_way(review: Review) -> bool:
     status = review.status
     attempt = status.attempt
     attempt.start_time = attempt.start_time or review.now
-    earlier = [each for each in review.observed if each.attempt < status.pod_of(each.replica)]
+    # A finalizer can keep a dead pod until its successor exists.
+    present = (each for each in review.observed if each.is_alive or not each.leaving)
+    earlier = [each for each in present if each.attempt < status.pod_of(each.replica)]
     if not earlier:
-        return not review.elapsed(attempt.start_time, 0)
+        if review.elapsed(attempt.start_time, 0):
+            return False
+        deadlines.start(review)
+        return True
 
-    kept = [each for each in earlier if _can_stay(review, each)]
-    going = [each for each in earlier if not _can_stay(review, each)]
+    kept = [each for each in earlier if can_stay(review, each)]
+    going = [each for each in earlier if not can_stay(review, each)]
     running = [each for each in kept if not each.held]
     review.remove(going)
     review.order(running, Verb.STOP, status.attempts - 1)
@@ -66,14 +71,14 @@ def clear_the_way(review: Review) -> bool:
     if going and review.elapsed(attempt.start_time, PATIENCE_SECONDS):
         message = (
             f"The pod of {min(each.replica for each in going)} from the last attempt has not gone. "
-            "See whether a finalizer holds it."
+            "See whether its node answers."
         )
         review.enter(Phase.RESTARTING, "AwaitingOldPods", message)
     deadlines.start(review)
     return True
 
 
-def _can_stay(review: Review, pod: Observed) -> bool:
+def can_stay(review: Review, pod: Observed) -> bool:
     attempt = review.status.attempt
     wanted = attempt.in_place and not attempt.launched and pod.replica not in attempt.pods
     # A process that is stuck in a driver survives SIGKILL.

@@ -21,6 +21,11 @@ def after_finish(review: Review) -> bool:
     elif policy.clean_pod_policy == "Running":
         review.remove(busy)
         review.actions += [Halt(each) for each in review.observed if each.lingering and not each.leaving]
+    elif review.spec.gang:
+        # One pod that lives on holds the whole gang's quota. One that never started has no logs to keep.
+        review.remove([each for each in busy if not each.placed])
+        lingering = [each for each in review.observed if each.lingering]
+        review.actions += [Halt(each) for each in busy + lingering if each.placed and not each.leaving]
     elif status.phase is Phase.FAILED:
         # `None` keeps every pod. It does not let a job train on past its failure or its deadline.
         trainers = {each.name for each in review.layout.on_duty(Duty.TRAIN)}

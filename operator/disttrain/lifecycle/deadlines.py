@@ -17,7 +17,8 @@ def active(review: Review) -> bool:
 
 def start(review: Review) -> bool:
     status, limit = review.status, review.spec.run_policy.start_deadline_seconds
-    since, waiting = status.attempt.start_time, status.condition("Running")
+    attempt, waiting = status.attempt, status.condition("Running")
+    since = None if attempt.queued else attempt.deadline_start_time or attempt.start_time
     if limit is None or since is None or waiting is None or status.phase is Phase.RUNNING:
         return False
     if not review.elapsed(since, limit):

@@ -6,6 +6,7 @@ from disttrain.spec.report import Failure, Phase
 
 def start_replicas(review: Review) -> bool:
     status, obstacle = review.status, review.obstacle
+    status.grouped = bool(review.spec.gang)
     if obstacle and obstacle.permanent:
         review.fail(Failure(reason="InvalidSpec", message=obstacle.message))
         return True
@@ -35,7 +36,11 @@ def start_replicas(review: Review) -> bool:
         for name in sorted(review.current)
         if review.current[name].state is State.STARTING
     ]
-    if stuck := next((each for each in starting if each.reason), None):
+    stuck = next((each for each in starting if each.reason), None)
+    if status.attempt.queued:
+        cause = f" {stuck.replica}: {stuck.message}" if stuck and not stuck.gated else ""
+        review.enter(waiting, "Queued", f"The pods wait to be admitted together.{cause}")
+    elif stuck:
         review.enter(waiting, stuck.reason, f"{stuck.replica}: {stuck.message}")
     elif starting or missing:
         review.enter(waiting, "Starting", "The replicas are starting.")

@@ -48,6 +48,10 @@ class Observed:
     """Why it has not started, or why it ended."""
     message: str = ""
     output: str = ""
+    placed: bool = True
+    """It has a node."""
+    gated: bool = False
+    """A queue holds it back from the scheduler."""
     lingering: bool = False
     """The main container has ended and a sidecar has not."""
     leaving: bool = False
@@ -71,6 +75,13 @@ class Observed:
     @property
     def identity(self) -> tuple[str, int]:
         return self.replica, self.attempt
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether anything runs in it, or still could."""
+        if self.state is State.ENDED:
+            return self.held or self.lingering
+        return self.placed or not self.leaving
 
     @property
     def has_failed(self) -> bool:
@@ -129,7 +140,12 @@ class DeleteJob:
     pass
 
 
-Action = Start | Halt | Remove | Order | DeleteJob
+@dataclass(frozen=True)
+class Disband:
+    """Give up the job's place with its gang scheduler."""
+
+
+Action = Start | Halt | Remove | Order | DeleteJob | Disband
 
 
 @dataclass

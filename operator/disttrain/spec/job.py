@@ -25,6 +25,7 @@ class Strategy(StrEnum):
 
 
 Seconds = Annotated[int, Field(ge=0, le=2**31 - 1)]
+QueueName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
 
 
 class EnvVar(InputModel):
@@ -109,8 +110,30 @@ class Checkpoint(InputModel):
     """The time between two checkpoints."""
 
 
-class Scheduling(InputModel):
+class Kueue(InputModel):
+    queue: QueueName
+    """A LocalQueue in the job's namespace."""
+
+
+class Volcano(InputModel):
+    queue: QueueName = "default"
+    """A Volcano Queue."""
+
+
+class Coscheduling(InputModel):
     pass
+
+
+class Scheduling(InputModel):
+    kueue: Kueue | None = None
+    """Wait in a Kueue queue, as a pod group."""
+    volcano: Volcano | None = None
+    """Have Volcano place the pods."""
+    coscheduling: Coscheduling | None = None
+    """Have the coscheduling plug-in of scheduler-plugins place the pods. Write `{}`."""
+
+    def chosen(self) -> list[str]:
+        return [name for name, settings in self if settings is not None]
 
 
 class RunPolicy(InputModel):
@@ -126,7 +149,12 @@ class RunPolicy(InputModel):
     active_deadline_seconds: Seconds | None = None
     """Fail the job this long after its start, or after it was last resumed."""
     start_deadline_seconds: Seconds | None = None
-    """Fail the job if an attempt's replicas are not all running after this long."""
+    """Fail the job if an attempt's replicas are not all running after this long, time in a queue aside."""
+    partial_start_seconds: Seconds = 120
+    """How long some pods may hold their nodes while others get none. Then all go, and try again later.
+
+    0 is no limit. It does not apply under a gang scheduler.
+    """
     evaluator_grace_seconds: Seconds = 60
     """How long the evaluator may go on after training has ended."""
     ttl_seconds_after_finished: Seconds | None = None
@@ -176,9 +204,14 @@ class JobSpec(InputModel):
     suspend: bool = False
     """Stop the pods and keep the job. Clearing it starts a new attempt."""
     scheduling: Scheduling | None = None
-    """Reserved for gang schedulers. It must be empty."""
+    """The gang scheduler, if any, that starts all pods together or none. Name one at most."""
     run_policy: RunPolicy = RunPolicy()
     """Retries, deadlines and clean-up."""
+
+    @property
+    def gang(self) -> str | None:
+        """The field of `scheduling` that is set."""
+        return next(iter(self.scheduling.chosen()), None) if self.scheduling else None
 
 
 MUTABLE_FIELDS = ("suspend", "runPolicy")

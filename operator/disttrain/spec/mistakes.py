@@ -37,6 +37,7 @@ _BOUNDS = {
     "less_than_equal": "too large; use at most {le}",
     "string_too_short": "empty; give it a value",
     "string_too_long": "too long; use at most {max_length} characters",
+    "string_pattern_mismatch": "not a valid name; use lower-case letters, digits, '-' and '.'",
     "too_long": "too long; use at most {max_length} entries",
 }
 _LIST_EXAMPLES = {

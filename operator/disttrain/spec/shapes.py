@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from disttrain.spec.job import ROLE_NAMES, TRAINING_ROLES, DistTrainJob, JobSpec, Strategy
+from disttrain.spec.job import ROLE_NAMES, TRAINING_ROLES, DistTrainJob, JobSpec, Scheduling, Strategy
 from disttrain.spec.names import DNS_LABEL, MAX_NAME_LENGTH, MAX_REPLICAS
 
 NAME_RULE = (
@@ -170,6 +170,13 @@ RULES = (
         "checkpoints go to a file system, not to a URL; mount the bucket or a volume, and give its path",
         lambda spec: spec.checkpoint is not None and "://" in spec.checkpoint.folder,
         "has(self.checkpoint) && self.checkpoint.folder.contains('://')",
+    ),
+    Rule(
+        "scheduling",
+        "a job has one gang scheduler at most; keep one of kueue, volcano and coscheduling",
+        lambda spec: spec.scheduling is not None and len(spec.scheduling.chosen()) > 1,
+        " + ".join(f"(self.?scheduling.?{each}.hasValue() ? 1 : 0)" for each in Scheduling.model_fields)
+        + " > 1",
     ),
 )
 

@@ -42,6 +42,14 @@ class Attempt(Model):
     """When the success policy was met."""
     failure_time: datetime | None = None
     """When a failure was first seen."""
+    queued: bool = False
+    """The pods wait for a gang scheduler."""
+    deadline_start_time: datetime | None = None
+    """From when the start deadline runs, if not from `startTime`."""
+    partial_time: datetime | None = None
+    """Since when only some of the pods have had a node."""
+    retreats: int = 0
+    """The attempts just before this one that gave their nodes back."""
 
 
 class Progress(Model):
@@ -172,6 +180,8 @@ class Status(Model):
     """Attempts in a row that failed or were lost, each soon after the last. The back-off grows with it."""
     attempt: Attempt = Attempt()
     """The current attempt."""
+    grouped: bool = False
+    """A gang scheduler may hold a place for the job."""
     supervised: bool = True
     """False once the image has proved unable to start the supervisor."""
     start_time: datetime | None = None

@@ -27,7 +27,8 @@ def convert(document: Json, notes: list[str]) -> Json:
         raise InputError(f"apiVersion: not a version that can be imported; use {' or '.join(converters)}")
     metadata = root.require("metadata", dict)
     spec = converters[version](root.section("spec"), notes)
-    if _QUEUE_LABEL in (Fields(metadata, "metadata").take("labels", dict) or {}):
-        notes.append(f"The label {_QUEUE_LABEL} is kept, but Kueue does not hold a DistTrainJob back.")
+    if queue := Fields(metadata, "metadata").section("labels").take(_QUEUE_LABEL, str):
+        spec["scheduling"] = {"kueue": {"queue": queue}}
+        notes.append(f"The label {_QUEUE_LABEL} becomes spec.scheduling: Kueue admits the pods as a group.")
     notes += [f"{path} is left out: a DistTrainJob has no such setting." for path in root.untaken()]
     return {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": spec}

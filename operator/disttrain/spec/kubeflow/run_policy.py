@@ -37,6 +37,10 @@ def convert(spec: Fields, retried_by: list[str], notes: list[str]) -> Json:
             "backoffLimit is left out: under restartPolicy Never the first failure ends the job. "
             "Set runPolicy.backoffLimit to have DistTrain restart the whole job."
         )
+    if "schedulingPolicy" in source.rest:
+        notes.append(
+            "For gang scheduling, set spec.scheduling to volcano: {queue: NAME} or coscheduling: {}."
+        )
     return {"runPolicy": policy} | ({"suspend": True} if source.take("suspend", bool) else {})
 
 

@@ -1,0 +1,104 @@
+from datetime import timedelta
+
+import pytest
+
+from disttrain.lifecycle.review import Contact, Disband, Obstacle, State
+from tests.harness.world import World
+
+KUEUE = {"kueue": {"queue": "team"}}
+ASYNCHRONOUS = {"strategy": "Estimator", "roles": {"chief": 1, "worker": 1, "ps": 1}}
+UNPLACED = {"state": State.STARTING, "placed": False, "reason": "Unschedulable", "message": "No GPU is free."}
+
+
+def reason(world):
+    return world.status.condition("Running").reason
+
+
+@pytest.mark.parametrize(("scheduling", "gated"), [(KUEUE, True), ({"volcano": {}}, False), (None, True)])
+def test_the_start_deadline_runs_from_admission(scheduling, gated):
+    world = World(scheduling=scheduling, runPolicy={"startDeadlineSeconds": 60})
+    for name in world.replicas:
+        world.change(name, state=State.STARTING, placed=False, gated=gated)
+    world.look(10_000)
+    assert (world.status.phase, reason(world)) == ("Pending", "Queued")
+    for name in world.replicas:
+        world.change(name, placed=True, gated=False)
+    world.look()
+    assert world.look(59).status.phase == "Pending"
+    assert world.look(1).status.failure.reason == "StartDeadlineExceeded"
+
+
+def test_a_gang_restarts_in_place_and_keeps_its_admission():
+    world = World(supervised=True, scheduling=KUEUE, runPolicy={"backoffLimit": 1})
+    world.end("worker-1", 1)
+    world.look(5)
+    assert world.places == {"worker-0": (1, 2), "worker-1": (1, 2)}
+    assert Disband() not in world.actions
+
+
+@pytest.mark.parametrize("shape", [{}, ASYNCHRONOUS])
+def test_a_gang_that_lost_one_pod_is_replaced_whole_for_free(shape):
+    world = World(supervised=True, scheduling=KUEUE, **shape)
+    del world.replicas["worker-0"]
+    world.look()
+    world.look(5)
+    assert set(world.places.values()) == {(2, 2)} and len(world.places) == len(world.layout.replicas)
+    assert world.status.failures == 0
+
+
+def test_a_job_that_fails_in_its_queue_leaves_it_whatever_its_clean_pod_policy():
+    world = World(scheduling=KUEUE, runPolicy={"activeDeadlineSeconds": 5, "cleanPodPolicy": "None"})
+    for name in world.replicas:
+        world.change(name, state=State.STARTING, placed=False, gated=True)
+    world.look(5)
+    assert (world.replicas, world.actions.count(Disband())) == ({}, 1)
+
+
+def half_start(world, seconds):
+    world.change("worker-1", contact=Contact.NONE, **UNPLACED)
+    world.look()
+    world.look(seconds)
+
+
+def test_half_a_job_gives_its_nodes_back_and_returns_later_each_time():
+    world = World(supervised=True)
+    half_start(world, 119)
+    assert len(world.replicas) == 2
+    for pause in (15, 30, 60):
+        half_start(world, 120)
+        assert (world.replicas, reason(world)) == ({}, "PartialStart")
+        assert "No GPU is free." in world.status.condition("Running").message
+        assert world.status.attempt.start_time == world.now + timedelta(seconds=pause)
+        assert world.look(pause).status.phase == "Running"
+    assert world.status.failures == 0
+
+
+def test_a_quota_that_admits_half_a_job_makes_it_give_way_too():
+    world = World()
+    del world.replicas["worker-1"]
+    world.status.attempt.launched = False
+    for seconds in (0, 120):
+        world.look(seconds, Obstacle("exceeded quota", permanent=False))
+    assert (world.replicas, reason(world)) == ({}, "PartialStart")
+
+
+def test_giving_way_does_not_put_off_the_start_deadline():
+    world = World(runPolicy={"startDeadlineSeconds": 200})
+    half_start(world, 120)
+    world.look(15)
+    half_start(world, 65)
+    assert world.status.failure.reason == "StartDeadlineExceeded"
+
+
+@pytest.mark.parametrize("spec", [{"runPolicy": {"partialStartSeconds": 0}}, {"scheduling": {"volcano": {}}}])
+def test_no_limit_or_a_gang_scheduler_keeps_the_pods(spec):
+    world = World(**spec)
+    half_start(world, 10_000)
+    assert (len(world.replicas), world.status.attempts) == (2, 1)
+
+
+def test_a_job_that_holds_nothing_just_waits():
+    world = World()
+    world.change("worker-0", **UNPLACED)
+    half_start(world, 10_000)
+    assert (reason(world), world.status.attempts) == ("Unschedulable", 1)

@@ -14,13 +14,14 @@ from tests.harness.waiting import wait_until
 
 
 class Operator:
-    def __init__(self, admin, daemons):
-        self._admin, self._daemons = admin, daemons
+    def __init__(self, admin, daemons, *flags):
+        self._admin, self._daemons, self._flags = admin, daemons, flags
         [self.port] = free_ports(1)
         self.start()
 
     def start(self):
         flags = ["--metrics-address=127.0.0.1", f"--metrics-port={self.port}", "--scrape-interval=0.5"]
+        flags += self._flags
         self._process = self._daemons.start("operator", DISTTRAIN, "operator", *flags, env=self._admin.env)
         self._daemons.wait_until(lambda: self._metrics(), "the operator")
 

@@ -12,10 +12,13 @@ from disttrain.kube import api, lease
 from disttrain.kube.queue import WorkQueue
 from disttrain.kube.view import ClusterView
 from disttrain.telemetry.endpoint import serve_metrics
+from tests.harness import tools
+from tests.harness.admin import Admin
 from tests.harness.daemons import Daemons, free_ports
 from tests.harness.jobs import document
+from tests.harness.launch import DISTTRAIN
 from tests.harness.waiting import wait_until
-from tests.kube.conftest import Operator
+from tests.kube.conftest import Namespace, Operator
 
 
 def test_a_standby_does_nothing_until_the_leader_goes_and_then_restarts_nothing(space, operator, tmp_path):
@@ -29,7 +32,7 @@ def test_a_standby_does_nothing_until_the_leader_goes_and_then_restarts_nothing(
                 standby.values("disttrain_operator_leader"),
             ) == ([1], [0])
             assert not standby.values("disttrain_job_info")
-            assert not standby.values("disttrain_operator_api_requests_total", method="POST")
+            assert not standby.values("disttrain_operator_api_requests_total", method="PUT")
             operator.stop()
             wait_until(
                 lambda: standby.values("disttrain_job_info", namespace=space.name), "the standby to take over"
@@ -135,3 +138,43 @@ async def test_requests_are_held_back_after_an_overload(status, headers, seconds
                 with pytest.raises(api.ApiError):
                     await connection.get("/api/v1/pods")
     assert times[1] - times[0] >= seconds and times[2] - times[1] >= 2 * seconds
+
+
+def test_missing_rights_are_all_named_at_once_and_a_role_in_each_named_namespace_is_enough(
+    space, operator, tmp_path
+):
+    space.kubectl("create", "serviceaccount", "operator")
+    config = json.loads(space.admin.kubeconfig.read_text())
+    config["users"][0]["user"] = {"token": space.kubectl("create", "token", "operator").stdout.strip()}
+    limited = Admin(tmp_path / "kubeconfig")
+    limited.kubeconfig.write_text(json.dumps(config))
+    flags = ["--no-leader-election", f"--namespace={space.name}"]
+
+    place = ["--metrics-address=127.0.0.1", f"--metrics-port={free_ports(1)[0]}"]
+    refused = tools.run(DISTTRAIN, "operator", *flags, *place, env=limited.env, check=False)
+    [message] = refused.stderr.splitlines()
+    assert refused.returncode == 2
+    assert all(
+        each in message for each in (space.name, "disttrainjobs (list, watch", "events (create)", "Grant")
+    )
+
+    space.kubectl(
+        "create",
+        "rolebinding",
+        "all",
+        "--clusterrole=cluster-admin",
+        f"--serviceaccount={space.name}:operator",
+    )
+    elsewhere = Namespace(space.admin)
+    operator.stop()
+    try:
+        with Daemons(tmp_path / "daemons") as daemons:
+            confined = Operator(limited, daemons, *flags)
+            elsewhere.apply(document())
+            space.apply(document())
+            space.await_pods("job-worker-0-a1", "job-worker-1-a1")
+            space.await_status("Unschedulable")
+            assert not elsewhere.pods() and "WARNING" not in confined.log().upper()
+    finally:
+        elsewhere.kubectl("delete", "dtj/job")
+        operator.start()

@@ -1,6 +1,7 @@
 """`disttrain operator`."""
 
 import asyncio
+import re
 import sys
 
 import click
@@ -8,6 +9,15 @@ import click
 from disttrain.cli import log_format, options
 from disttrain.kube.gpus import GpuDefaults
 from disttrain.kube.site import Site
+
+
+def _checked_namespaces(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> list[str]:
+    for each in given:
+        if not re.fullmatch("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", each):
+            raise click.BadParameter(f"{each!r} is no namespace's name; repeat the option for each one")
+    return list(dict.fromkeys(given))
 
 
 @click.command()
@@ -24,6 +34,20 @@ from disttrain.kube.site import Site
 )
 @click.option("--cluster-domain", default=Site.domain, show_default=True, help="The cluster's DNS domain.")
 @options.gpu_defaults
+@click.option(
+    "--coscheduler",
+    default=Site.coscheduler,
+    show_default=True,
+    help="The scheduler for `coscheduling` jobs.",
+)
+@click.option(
+    "-n",
+    "--namespace",
+    "namespaces",
+    multiple=True,
+    callback=_checked_namespaces,
+    help="Serve only this namespace, and need no rights beyond it. Repeat it for several.",
+)
 @click.option(
     "--leader-election/--no-leader-election",
     default=True,
@@ -44,6 +68,8 @@ def operator(
     scrape_interval: float,
     cluster_domain: str,
     gpu_defaults: GpuDefaults,
+    coscheduler: str,
+    namespaces: list[str],
     leader_election: bool,
     log_kind: str | None,
     context: str | None,
@@ -59,7 +85,8 @@ def operator(
             metrics_address=metrics_address,
             metrics_port=metrics_port,
             scrape_seconds=scrape_interval,
-            site=Site(cluster_domain, gpu_defaults),
+            site=Site(cluster_domain, gpu_defaults, coscheduler),
             leader_election=leader_election,
+            namespaces=namespaces,
         )
     )

@@ -175,7 +175,9 @@ def explained(error: ApiError) -> InputError:
     if error.status == 0:
         return InputError(f"{error}. Check that it is up, and KUBECONFIG and --context.")
     if error.status == 404 and ("page not found" in str(error) or "requested resource" in str(error)):
-        return InputError("DistTrain is not installed on this cluster; install its Helm chart.")
+        return InputError(
+            "DistTrain is not installed on this cluster: it has no DistTrainJob CRD. Install the Helm chart."
+        )
     if error.status in (401, 403):
         return InputError(f"The cluster refused: {error}. Log in again, or ask its administrator for access.")
     return InputError(f"The cluster refused: {error}")

@@ -11,12 +11,14 @@ import os
 import resource
 import secrets
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, cast
 
 import kopf
 
-from disttrain.kube import health, labels
+from disttrain.errors import InputError
+from disttrain.kube import health, labels, rights
 from disttrain.kube.api import JOBS, Api, ApiError, connect, explained
 from disttrain.kube.lease import Lease
 from disttrain.kube.office import Office
@@ -46,13 +48,14 @@ async def operate(
     scrape_seconds: float,
     site: Site,
     leader_election: bool,
+    namespaces: Sequence[str] = (),
 ) -> None:
     """Runs until SIGTERM or SIGINT."""
     _allow_many_connections()
     async with connect(context) as api, open_scraper() as scraper:
         queue = WorkQueue()
         health.QUEUE_DEPTH.set_function(queue.depth)
-        view = ClusterView(api, queue)
+        view = ClusterView(api, queue, namespaces)
         reconciler = Reconciler(api, view, scraper, site)
         lease = Lease(api, api.namespace, _identity()) if leader_election else None
         office = Office(lease, view, reconciler)
@@ -67,10 +70,7 @@ async def operate(
         async with serve_metrics(
             metrics_address, metrics_port, reconciler.meters, health.REGISTRY, complaints=complaints
         ):
-            try:
-                await office.open()
-            except ApiError as error:
-                raise explained(error) from None
+            await _open(api, view, office)
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(queue.work(office.handle)) for _ in range(WORKERS)]
                 tasks.append(group.create_task(read_trainers(reconciler.monitors, view, scrape_seconds)))
@@ -82,6 +82,21 @@ async def operate(
                 await _watch(api, view)
                 for task in tasks:
                     task.cancel()
+
+
+async def _open(api: Api, view: ClusterView, office: Office) -> None:
+    lacking = ""
+    try:
+        lacking = await rights.missing(api, view.scopes)
+        await office.open()
+    except ApiError as error:
+        if error.status == 403:
+            raise InputError(
+                lacking or f"{error}. Grant the operator that right, as the chart does."
+            ) from None
+        raise explained(error) from None
+    if lacking:
+        log.warning("%s", lacking)
 
 
 def _allow_many_connections() -> None:
@@ -143,6 +158,12 @@ async def _watch(api: Api, view: ClusterView) -> None:
 
     # Without an identity, kopf looks up a user name that a container's uid may not have.
     identity: Any = _identity()
+    named = [each for each in view.scopes if each]
     await kopf.operator(
-        registry=registry, settings=settings, standalone=True, clusterwide=True, identity=identity
+        registry=registry,
+        settings=settings,
+        standalone=True,
+        clusterwide=not named,
+        namespaces=named,
+        identity=identity,
     )

@@ -11,7 +11,6 @@ from disttrain.spec.job import DistTrainJob
 from disttrain.spec.model import Json
 
 
-
 @dataclass(frozen=True)
 class Scheduler:
     name: str

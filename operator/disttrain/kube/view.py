@@ -1,6 +1,7 @@
 """What the operator knows of the cluster. A change to any of it queues the job that it concerns."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from disttrain.kube import labels, pods
@@ -12,8 +13,10 @@ from disttrain.spec.model import Json
 
 
 class ClusterView:
-    def __init__(self, api: Api, queue: WorkQueue) -> None:
+    def __init__(self, api: Api, queue: WorkQueue, namespaces: Sequence[str] = ()) -> None:
+        """With no `namespaces`, of the whole cluster."""
         self._api = api
+        self.scopes: Sequence[str | None] = namespaces or [None]
         self.revisit = queue.add
         self.jobs = Store(lambda job: str(job["metadata"]["uid"]), _without_bookkeeping, queue.add)
         self.pods = Store(labels.owner_uid, pods.read, queue.add)
@@ -48,7 +51,8 @@ class ClusterView:
         """A watch does not report what was deleted while it was broken."""
         for resource, store in self.stores.items():
             query = {} if resource == JOBS else {"labelSelector": labels.JOB}
-            if store.replace(*await self._api.items(path_of(resource), **query)):
+            lists = [await self._api.items(path_of(resource, each), **query) for each in self.scopes]
+            if store.replace((each for items, _ in lists for each in items), lists[0][1]):
                 self._behind_since.setdefault(resource, time.monotonic())
 
     async def refresh_pods(self, job: DistTrainJob) -> None:

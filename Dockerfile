@@ -15,8 +15,7 @@ RUN /opt/disttrain/bin/pip install --no-cache-dir --no-deps . \
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/disttrain /opt/disttrain
-# Without POD_ID, kopf looks its user up in /etc/passwd, which does not know this one.
-ENV PATH=/opt/disttrain/bin:/usr/local/bin:/usr/bin:/bin PYTHONUNBUFFERED=1 POD_ID=disttrain
+ENV PATH=/opt/disttrain/bin:/usr/local/bin:/usr/bin:/bin PYTHONUNBUFFERED=1
 USER 65532:65532
 EXPOSE 8080
 ENTRYPOINT ["disttrain"]

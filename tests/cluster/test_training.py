@@ -55,7 +55,8 @@ def test_parameter_server_trains_on_both_workers(jobs):
 def test_tensor2tensor_trains_in_the_shape_that_hangs_under_tf_operator(jobs, tmp_path):
     job = mounts.example("tensor2tensor", stack_bin("t2t"))
     assert job["spec"]["roles"] == {"ps": {"replicas": 2}, "worker": {"replicas": 2}}
-    claim_folder(jobs, "tensor2tensor", tmp_path)
+    for each in mounts.claim("tensor2tensor", jobs.namespace, tmp_path):
+        jobs.apply(each)
     report = train_across_nodes(jobs, job, pods=4)
 
     assert all(replica["steps"] for replica in report["replicas"] if replica["role"] == "worker")
@@ -83,17 +84,6 @@ def assert_prometheus_reaches(jobs, name, steps, examples):
     wait_until(lambda: (jobs.total("disttrain_steps_total", name) or 0) >= steps, "the last steps")
     assert jobs.total("disttrain_steps_total", name) == steps
     assert jobs.total("disttrain_examples_total", name) == examples
-
-
-def claim_folder(jobs, claim, folder):
-    """Bind a ReadWriteMany claim to a folder of this machine, which both nodes see."""
-    storage = {"storage": "1Gi"}
-    shared = {"accessModes": ["ReadWriteMany"], "storageClassName": jobs.namespace}
-    for kind, name, spec in (
-        ("PersistentVolume", jobs.namespace, {"capacity": storage, "hostPath": {"path": str(folder)}}),
-        ("PersistentVolumeClaim", claim, {"resources": {"requests": storage}}),
-    ):
-        jobs.apply({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": shared | spec})
 
 
 def counts(report):

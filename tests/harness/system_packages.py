@@ -9,10 +9,12 @@ import subprocess
 import sys
 
 _PROGRAMS = {
+    "buildah": "buildah",
     "busybox-static": "busybox",
     "conntrack": "conntrack",
     "containerd": "containerd",
     "containernetworking-plugins": "/usr/lib/cni/bridge",
+    "debootstrap": "debootstrap",
     "g++": "g++",
     "iproute2": "ip",
     "iptables": "iptables",

@@ -65,7 +65,8 @@ class Cluster(Admin):
 
 
 @contextmanager
-def running() -> Iterator[Cluster]:
+def running(*archives: Path) -> Iterator[Cluster]:
+    """Both nodes hold the images in these archives, beside those of `images`."""
     if os.geteuid():
         raise PermissionError("the two-node cluster needs root")
     if missing := system_packages.missing():
@@ -73,6 +74,9 @@ def running() -> Iterator[Cluster]:
     tools.folder()
     # Not pytest's folder: the paths of containerd's sockets have to be short.
     state = Path(tempfile.mkdtemp(prefix="disttrain-cluster-"))
+    (state / "images").mkdir()
+    for archive in archives:
+        (state / "images" / archive.name).symlink_to(archive)
     with socket.create_server(("127.0.0.1", 0)) as api, socket.create_server(("127.0.0.1", 0)) as prometheus:
         doors = [api.fileno(), prometheus.fileno()]
         keeper = subprocess.Popen(

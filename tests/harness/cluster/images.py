@@ -29,7 +29,7 @@ _ENVIRONMENT = {
 
 
 def write_all(folder: Path) -> None:
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     shell = _layer([name for name in tools.run("busybox", "--list").stdout.split() if name != "busybox"])
     for name, layer, entrypoint in (
         (PAUSE, _layer(["sleep"]), ["sleep", "2147483647"]),

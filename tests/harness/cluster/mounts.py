@@ -56,6 +56,29 @@ def example(name: str, stack_bin: Path | None = None) -> dict:
     return equip(yaml.safe_load((EXAMPLES / name / "job.yaml").read_text()), EXAMPLES / name, stack_bin)
 
 
+def behind_claims(job: dict, namespace: str) -> list[dict]:
+    """An equipped job with no hostPath, which Pod Security may forbid, after the claims that replace them."""
+    job, objects = copy.deepcopy(job), []
+    for volume in job["spec"]["template"]["spec"]["volumes"]:
+        if "hostPath" in volume:
+            objects += claim(volume["name"], namespace, Path(volume.pop("hostPath")["path"]))
+            volume["persistentVolumeClaim"] = {"claimName": volume["name"]}
+    return [*objects, job]
+
+
+def claim(name: str, namespace: str, folder: Path) -> list[dict]:
+    """A folder of this machine, which both nodes see, as a PersistentVolume and a claim that binds to it."""
+    storage, volume = {"storage": "1Gi"}, f"{namespace}-{name}"
+    shared = {"accessModes": ["ReadWriteMany"], "storageClassName": volume}
+    return [
+        {"apiVersion": "v1", "kind": kind, "metadata": {"name": its_name}, "spec": shared | spec}
+        for kind, its_name, spec in (
+            ("PersistentVolume", volume, {"capacity": storage, "hostPath": {"path": str(folder)}}),
+            ("PersistentVolumeClaim", name, {"resources": {"requests": storage}}),
+        )
+    ]
+
+
 def chart_values() -> str:
     volumes, volume_mounts = _host_paths(*_PYTHON, ROOT / "operator", ROOT / "trainer")
     repository, tag = images.OPERATOR.split(":")

@@ -12,7 +12,7 @@ export PATH := $(BIN):$(PATH)
 export NO_GCE_CHECK := true
 export GCE_METADATA_IP := 127.0.0.1:9
 
-.PHONY: help demo test quick lint format cluster generate lock setup system-packages clean
+.PHONY: help demo test quick lint format cluster gpu-image dist generate lock setup system-packages clean
 .NOTPARALLEL:
 
 help:
@@ -40,6 +40,14 @@ format: $(DEV) ## Format the code and sort its imports
 cluster: system-packages ## Keep a two-node cluster with the operator up until Ctrl-C (root)
 	"$(BIN)/python" -m tests.harness.cluster
 
+gpu-image: system-packages ## Build Dockerfile.gpu on local bases, and train in it on CPUs (root)
+	"$(BIN)/python" -m tests.harness.gpu_image
+	"$(BIN)/pytest" tests/shipped/check_gpu_image.py $(PYTEST_ARGS)
+
+dist: $(DEV) ## Put the wheel and the packed chart into dist/
+	$(UV) build --quiet --wheel --out-dir dist
+	"$$("$(BIN)/python" -m tests.harness.tools)/helm" package helm/disttrain --destination dist
+
 stack-%: system-packages ## Build an older framework's environment: tf215 or t2t
 	@"$(BIN)/python" -m tests.harness.stacks $*
 
@@ -53,13 +61,15 @@ generate: $(DEV) ## Write the CRD, the dashboards and the Prometheus rules
 	"$(BIN)/python" -m monitoring
 
 # The smaller locks follow the largest, so the image and the demo run the versions that were tested.
-COMPILE := $(UV) pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes \
-	--no-annotate --custom-compile-command "make lock"
+LOCK_FLAGS := --quiet --python-version 3.11 --generate-hashes --no-annotate --custom-compile-command "make lock"
+COMPILE := $(UV) pip compile pyproject.toml --universal $(LOCK_FLAGS)
 
 lock: $(UV) ## Lock pyproject.toml's dependencies; LOCK_ARGS=--upgrade moves the pins
 	$(COMPILE) --group dev --output-file requirements/dev.txt $(LOCK_ARGS)
 	$(COMPILE) --group demo --output-file requirements/demo.txt --constraints requirements/dev.txt
 	$(COMPILE) --output-file requirements/operator.txt --constraints requirements/dev.txt
+	$(UV) pip compile requirements/gpu.in $(LOCK_FLAGS) --python-platform x86_64-manylinux_2_36 \
+		--output-file requirements/gpu.txt --constraints requirements/operator.txt $(LOCK_ARGS)
 
 setup: system-packages ## Install all that the tests need, and run nothing
 	"$(BIN)/python" -m tests.harness.tools

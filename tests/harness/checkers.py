@@ -1,4 +1,4 @@
-"""promtool, and Grafana's schema with a compiler for it. Each is installed into .tools/ on first use."""
+"""promtool, actionlint, and Grafana's schema with a compiler. Each goes into .tools/ on first use."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from pathlib import Path
 from tests.harness import conda, tools
 from tests.harness.checkout import TOOLS
 
+ACTIONLINT = ("actionlint=1.7.12", "shellcheck")
 NODE = ("nodejs=22",)
 NPM_PACKAGES = ("@grafana/schema@11.6.0", "typescript@5.8.3")
 
@@ -23,6 +24,18 @@ def promtool() -> Path:
             tools.run("dpkg-deb", "--extract", *Path(folder).glob("*.deb"), folder)
             shutil.move(Path(folder, "usr/bin/promtool"), program)
     return program
+
+
+def check_workflows(*files: Path) -> str:
+    """actionlint's complaints about GitHub Actions workflows, with ShellCheck's about their scripts."""
+    programs = _actionlint()
+    flags = (f"-shellcheck={programs / 'shellcheck'}", "-pyflakes=", "-no-color")
+    done = tools.run(programs / "actionlint", *flags, *files, check=False)
+    return done.stdout + done.stderr if done.returncode else ""
+
+
+def _actionlint() -> Path:
+    return conda.install(ACTIONLINT, TOOLS / "actionlint")
 
 
 def check_with_grafanas_types(source: str, folder: Path) -> str:
@@ -47,4 +60,4 @@ def _node_and_modules() -> tuple[Path, Path]:
 
 
 if __name__ == "__main__":
-    print(promtool(), *_node_and_modules(), sep="\n")
+    print(promtool(), _actionlint(), *_node_and_modules(), sep="\n")

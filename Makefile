@@ -54,11 +54,12 @@ stack-%: system-packages ## Build an older framework's environment: tf215 or t2t
 bench-%: $(DEV) ## Run benchmarks/NAME.py
 	"$(BIN)/python" -m benchmarks.$(subst -,_,$*) $(BENCH_ARGS)
 
-generate: $(DEV) ## Write the CRD, the dashboards and the Prometheus rules
+generate: $(DEV) ## Write the generated files
 	"$(BIN)/python" -m disttrain.spec.crd > .venv/crd.yaml
 	cp .venv/crd.yaml manifests/crd.yaml
-	mv .venv/crd.yaml helm/disttrain/crds/crd.yaml
+	mv .venv/crd.yaml helm/disttrain/definitions/crd.yaml
 	"$(BIN)/python" -m monitoring
+	"$(BIN)/python" -m helm.generate
 
 # The smaller locks follow the largest, so the image and the demo run the versions that were tested.
 LOCK_FLAGS := --quiet --python-version 3.11 --generate-hashes --no-annotate --custom-compile-command "make lock"

@@ -5,7 +5,7 @@ from grafana_foundation_sdk.models.common import BigValueColorMode
 
 from monitoring import page, panels
 from monitoring.panels import COUNT, EXAMPLES_PER_SECOND, RATIO, SECONDS, Column
-from monitoring.promql import JOB, PROBLEM, Scope
+from monitoring.promql import JOB, LEADER, PROBLEM, Scope
 
 _ALL = Scope()
 _JOBS = _ALL.where('namespace=~"$namespace"')
@@ -14,7 +14,6 @@ _PROBLEMS = _JOBS.while_running(_JOBS.where(PROBLEM).value("job_finding", f"{JOB
 _LARGEST_LOSS = f"max by ({JOB}) {_PROBLEMS}"
 _DEVICES = _JOBS.value("job_devices")
 _DEVICES_IN_USE = _JOBS.while_running(_DEVICES)
-_OPERATOR = _ALL.series("operator_queue_depth")
 
 
 def dashboard() -> Dashboard:
@@ -36,9 +35,11 @@ def _summary(board: Dashboard) -> None:
         ("Devices lost", "Each running job's devices, times the share that its worst problem costs.", lost),
     ):
         # Without the operator, the count is unknown rather than 0.
-        board.with_panel(panels.figure(title, description, COUNT, f"{expression} or 0 * count({_OPERATOR})"))
+        board.with_panel(panels.figure(title, description, COUNT, f"{expression} or 0 * count({LEADER})"))
     board.with_panel(
-        panels.figure("Operator", "Whether it is scraped.", "bool_on_off", f"group({_OPERATOR}) or vector(0)")
+        panels.figure(
+            "Operator", "Whether a leader is scraped.", "bool_on_off", f"group({LEADER}) or vector(0)"
+        )
         .thresholds(panels.red_below(1))
         .color_mode(BigValueColorMode.VALUE)
     )
@@ -80,10 +81,10 @@ def _jobs(board: Dashboard) -> None:
 
 def _operator(board: Dashboard) -> None:
     def rate(metric: str, by: str = "") -> str:
-        return _ALL.rate(f"operator_{metric}", by)
+        return of_leader(f"rate({_ALL.series(f'operator_{metric}')}[{_ALL.window}])", by)
 
-    def of_process(expression: str) -> str:
-        return f"max({expression} and on (job, instance) {_OPERATOR})"
+    def of_leader(expression: str, by: str = "") -> str:
+        return f"max by ({by}) ({expression} and on (job, instance) {LEADER})"
 
     durations = rate("reconcile_duration_seconds_bucket", "le")
     board.with_row(Row("Operator"))
@@ -92,7 +93,7 @@ def _operator(board: Dashboard) -> None:
             "Queue depth",
             "Jobs that wait for a pass. If it never comes back to 0, the operator is behind.",
             COUNT,
-            {"jobs": f"max({_OPERATOR})"},
+            {"jobs": of_leader(_ALL.series("operator_queue_depth"))},
         ),
         panels.lines(
             "Passes",
@@ -127,10 +128,10 @@ def _operator(board: Dashboard) -> None:
             "CPU",
             "Cores. The operator can use about one.",
             COUNT,
-            {"operator": of_process("rate(process_cpu_seconds_total[$__rate_interval])")},
+            {"operator": of_leader("rate(process_cpu_seconds_total[$__rate_interval])")},
         ),
         panels.lines(
-            "Memory", "The resident set.", "bytes", {"operator": of_process("process_resident_memory_bytes")}
+            "Memory", "The resident set.", "bytes", {"operator": of_leader("process_resident_memory_bytes")}
         ),
     )
     for line in (work, load):

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 JOB = "namespace, train_job"
 REPLICA = f"{JOB}, replica"
 PROBLEM = 'code!~"Healthy|Inconclusive"'
+LEADER = "disttrain_operator_leader == 1"
+"""A standby is scraped too, but does nothing."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ The dashboards use none of these, so they work where the rules are not loaded.
 
 from typing import Any
 
-from monitoring.promql import JOB, REPLICA, Scope
+from monitoring.promql import JOB, LEADER, REPLICA, Scope
 
 _ALL = Scope(window="5m")
 _HUNG = "Stalled|UnevenShards"
@@ -78,7 +78,7 @@ def _alerts() -> list[dict[str, Any]]:
         _alert(
             "DistTrainOperatorDown",
             # Not `up`, whose `job` label depends on who scrapes, and which goes when the target does.
-            f"absent({_ALL.series('operator_queue_depth')})",
+            f"absent({LEADER})",
             after="5m",
             severity="critical",
             summary="The DistTrain operator is down, or is not scraped.",

@@ -4,7 +4,7 @@ tests:
   - name: alerts fire after their time, and end with the job
     interval: 1m
     input_series:
-      - {series: 'disttrain_operator_queue_depth', values: 0x50}
+      - {series: 'disttrain_operator_leader', values: 1x50}
       - {series: 'disttrain_job_phase{namespace="ml", train_job="a", phase="Running"}', values: 1x40 0x10}
       - {series: 'disttrain_job_finding{namespace="ml", train_job="a", code="Straggler"}', values: 0.4x50}
       - {series: 'disttrain_job_finding{namespace="ml", train_job="a", code="GpuUnused"}', values: 1x50}
@@ -42,7 +42,7 @@ tests:
   - name: uneven shards are a stall, and a stall is not low efficiency as well
     interval: 1m
     input_series:
-      - {series: 'disttrain_operator_queue_depth', values: 0x40}
+      - {series: 'disttrain_operator_leader', values: 1x40}
       - {series: 'disttrain_job_phase{namespace="ml", train_job="a", phase="Running"}', values: 1x40}
       - {series: 'disttrain_job_finding{namespace="ml", train_job="a", code="UnevenShards"}', values: 1x40}
       - {series: 'disttrain_job_scaling_efficiency_ratio{namespace="ml", train_job="a"}', values: 0x40}
@@ -57,11 +57,12 @@ tests:
               description: ml/a holds its devices and takes no step. `disttrain diagnose a -n ml` says where it waits.
       - {eval_time: 40m, alertname: DistTrainJobLowEfficiency}
 
-  - name: a replaced operator is no outage, but one that stays away is
+  - name: a replaced operator is no outage, but one that stays away is, even beside a standby
     interval: 1m
     input_series:
-      - {series: 'disttrain_operator_queue_depth{instance="old"}', values: 0 0 stale}
-      - {series: 'disttrain_operator_queue_depth{instance="new"}', values: _ _ _ _ 0x5 stale}
+      - {series: 'disttrain_operator_leader{instance="old"}', values: 1 1 stale}
+      - {series: 'disttrain_operator_leader{instance="standby"}', values: 0x20}
+      - {series: 'disttrain_operator_leader{instance="new"}', values: _ _ _ _ 1x5 stale}
     alert_rule_test:
       - {eval_time: 8m, alertname: DistTrainOperatorDown}
       - {eval_time: 14m, alertname: DistTrainOperatorDown}

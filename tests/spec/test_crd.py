@@ -24,7 +24,7 @@ def dry_run(admin, manifest) -> subprocess.CompletedProcess:
     return admin.apply(manifest, "--dry-run=server", "--output=json", check=False)
 
 
-@pytest.mark.parametrize("path", [ROOT / "manifests/crd.yaml", CHART / "crds/crd.yaml"])
+@pytest.mark.parametrize("path", [ROOT / "manifests/crd.yaml", CHART / "definitions/crd.yaml"])
 def test_the_committed_crd_is_current(path):
     assert path.read_text() == crd.render(), "run `make generate`"
 

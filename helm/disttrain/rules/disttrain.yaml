@@ -60,7 +60,7 @@ groups:
       description: '{{ $labels.namespace }}/{{ $labels.train_job }} holds GPUs and computes on its CPUs. `disttrain
         diagnose {{ $labels.train_job }} -n {{ $labels.namespace }}` gives the fix.'
   - alert: DistTrainOperatorDown
-    expr: absent(disttrain_operator_queue_depth)
+    expr: absent(disttrain_operator_leader == 1)
     for: 5m
     labels:
       severity: critical

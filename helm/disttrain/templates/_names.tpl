@@ -3,6 +3,11 @@
 {{- contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) | trunc 55 | trimSuffix "-" -}}
 {{- end }}
 
+{{/* For objects that have no namespace. Releases that serve different namespaces may have the same name. */}}
+{{- define "disttrain.clusterName" -}}
+{{- include "disttrain.name" . }}{{ if .Values.namespaces }}-{{ .Release.Namespace }}{{ end }}
+{{- end }}
+
 {{- define "disttrain.selector" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

@@ -2,22 +2,25 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ include "disttrain.name" . }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "disttrain.labels" . | nindent 4 }}
 spec:
-  replicas: {{ .Values.replicas | default 1 }}
-  # The operator that is being replaced may be of a release that takes no Lease.
+  replicas: {{ include "disttrain.replicas" . }}
+  # /healthz answers before the operator has tried its permissions.
+  minReadySeconds: 5
   strategy:
+    {{- if or .Values.recreate (include "disttrain.replacesLeaseless" .) }}
     type: Recreate
+    {{- else }}
+    type: RollingUpdate
+    # Rounded down, so one operator always stays up. With two, an update needs no room for a third.
+    rollingUpdate: {maxUnavailable: 50%, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels: {{- include "disttrain.selector" . | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "disttrain.labels" . | nindent 8 }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+      labels: {{- include "disttrain.labelsWith" (list . .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -29,6 +32,17 @@ spec:
       {{ $key }}: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
+      topologySpreadConstraints:
+        {{- with .Values.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels: {{- include "disttrain.selector" . | nindent 14 }}
+        {{- end }}
       containers:
         - name: operator
           {{- $repository := required "image.repository is not set: build the Dockerfile, push it, and add --set image.repository=WHERE" .Values.image.repository }}
@@ -36,9 +50,20 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - operator
+            # The default. An image too old to take the Lease refuses it, rather than act beside another.
+            - --leader-election
             - --metrics-port={{ .Values.metrics.port }}
             - --scrape-interval={{ .Values.metrics.intervalSeconds }}
             - {{ print "--cluster-domain=" .Values.clusterDomain | quote }}
+            {{- range .Values.namespaces }}
+            - --namespace={{ . }}
+            {{- end }}
+            {{- with .Values.coscheduler }}
+            - --coscheduler={{ . }}
+            {{- end }}
+            {{- with include "disttrain.gpuDefaults" . }}
+            - {{ print "--gpu-defaults=" . | quote }}
+            {{- end }}
           env:
             - name: POD_ID
               valueFrom:

@@ -13,7 +13,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ include "disttrain.name" . }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "disttrain.labelsWith" (list . .Values.prometheusRule.labels) | nindent 4 }}
 spec:
   groups: {{- toYaml $groups | nindent 4 }}

@@ -2,14 +2,20 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "disttrain.name" . }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "disttrain.labels" . | nindent 4 }}
+{{- /* A Role in each namespace that it serves, or else one ClusterRole. */}}
+{{- range $namespace := .Values.namespaces | default (list "") }}
+{{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: {{ $kind }}
 metadata:
-  name: {{ include "disttrain.name" . }}
-  labels: {{- include "disttrain.labels" . | nindent 4 }}
+  name: {{ include "disttrain.name" $ }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "disttrain.labels" $ | nindent 4 }}
 rules:
   # Deleting is for ttlSecondsAfterFinished.
   - apiGroups: [disttrain.dev]
@@ -42,26 +48,33 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [create, get, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+kind: {{ $kind }}Binding
 metadata:
-  name: {{ include "disttrain.name" . }}
-  labels: {{- include "disttrain.labels" . | nindent 4 }}
+  name: {{ include "disttrain.name" $ }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "disttrain.labels" $ | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "disttrain.name" . }}
+  kind: {{ $kind }}
+  name: {{ include "disttrain.name" $ }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "disttrain.name" . }}
-    namespace: {{ .Release.Namespace }}
+    name: {{ include "disttrain.name" $ }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ include "disttrain.name" . }}-election
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "disttrain.labels" . | nindent 4 }}
 rules:
   - apiGroups: [coordination.k8s.io]
@@ -76,7 +89,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: {{ include "disttrain.name" . }}-election
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "disttrain.labels" . | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -85,4 +98,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ include "disttrain.name" . }}
-    namespace: {{ .Release.Namespace }}
+    namespace: {{ .Release.Namespace | quote }}

@@ -3,7 +3,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: {{ include "disttrain.name" . }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "disttrain.labelsWith" (list . .Values.serviceMonitor.labels) | nindent 4 }}
 spec:
   selector:

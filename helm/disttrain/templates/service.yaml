@@ -2,7 +2,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ include "disttrain.name" . }}-metrics
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "disttrain.labels" . | nindent 4 }}
   {{- if and .Values.metrics.scrapeAnnotations (not .Values.serviceMonitor.enabled) }}
   annotations:

@@ -2,7 +2,7 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ include "disttrain.name" . }}-view
+  name: {{ include "disttrain.clusterName" . }}-view
   labels:
     {{- include "disttrain.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: {{ $aggregate }}
@@ -14,7 +14,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ include "disttrain.name" . }}-edit
+  name: {{ include "disttrain.clusterName" . }}-edit
   labels:
     {{- include "disttrain.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-edit: {{ $aggregate }}

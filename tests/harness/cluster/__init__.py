@@ -47,7 +47,8 @@ class Cluster(Admin):
         release = ("disttrain", CHART, "--namespace", OPERATOR_NAMESPACE, "--create-namespace")
         # The other node is the one that tests cut off.
         place = r"--set=nodeSelector.kubernetes\.io/hostname=node-1"
-        self.helm("install", *release, place, "--values=-", input=mounts.chart_values())
+        # A test that wants a standby adds one.
+        self.helm("install", *release, place, "--set=replicas=1", "--values=-", input=mounts.chart_values())
         wait_until(self._operator_is_ready, "the operator's pod", timeout=180, interval=1)
 
     def operator_log(self, *options: str) -> str:

@@ -1,0 +1,31 @@
+{{- /* What the schema cannot see. Only a real cluster lists kinds, so `helm template` skips these. */}}
+{{- if .Capabilities.APIVersions.Has "v1/Pod" }}
+{{- $unmet := list }}
+{{- range $value, $kind := dict "serviceMonitor" "ServiceMonitor" "prometheusRule" "PrometheusRule" }}
+{{- if and (index $.Values $value).enabled (not ($.Capabilities.APIVersions.Has (print "monitoring.coreos.com/v1/" $kind))) }}
+{{- $unmet = append $unmet (print $value ".enabled") }}
+{{- end }}
+{{- end }}
+{{- with $unmet }}
+{{- fail (printf "%s: this cluster lacks the Prometheus operator's CRDs. Install it first, or add --set %s=false" (join " and " .) (join "=false," .)) }}
+{{- end }}
+
+{{- /* Helm would find this out only when it has applied half of the release. */}}
+{{- range $value, $names := dict "namespaces" .Values.namespaces "networkPolicy.jobNamespaces" (.Values.networkPolicy).jobNamespaces }}
+{{- range $names }}
+{{- if not (or (eq . $.Release.Namespace) (lookup "v1" "Namespace" "" .)) }}
+{{- fail (printf "%s: there is no namespace %s. Create it first, or leave it out" $value .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- if .Release.IsInstall }}
+{{- range (lookup "apps/v1" "Deployment" .Release.Namespace "").items }}
+{{- $labels := .metadata.labels | default dict }}
+{{- $release := get $labels "app.kubernetes.io/instance" }}
+{{- if and (eq (get $labels "app.kubernetes.io/name") $.Chart.Name) (ne $release $.Release.Name) }}
+{{- fail (printf "--namespace: %s already holds the release %s. The two would share a Lease, and only one would act. Choose another namespace" $.Release.Namespace $release) }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,74 @@
+{{- $policy := .Values.networkPolicy | default dict }}
+{{- if $policy.enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "disttrain.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "disttrain.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "disttrain.selector" . | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports:
+        - port: metrics
+      {{- with $policy.metricsFrom }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
+  egress:
+    # The API server, which no selector can name.
+    - ports:
+        {{- range $policy.apiServerPorts | default (list 443 6443) }}
+        - port: {{ . }}
+        {{- end }}
+      {{- with $policy.apiServerCidrs }}
+      to:
+        {{- range . }}
+        - ipBlock: {cidr: {{ quote . }}}
+        {{- end }}
+      {{- end }}
+    # Some clusters give the API server's address as a name.
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+    # Each job chooses the port of its supervisors.
+    - to:
+        - podSelector:
+            matchExpressions:
+              - {key: disttrain.dev/job, operator: Exists}
+          {{- with .Values.namespaces }}
+          namespaceSelector:
+            matchExpressions:
+              - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+          {{- else }}
+          namespaceSelector: {}
+          {{- end }}
+    {{- with $policy.extraEgress }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
+{{- range $policy.jobNamespaces }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "disttrain.name" $ }}-jobs
+  namespace: {{ quote . }}
+  labels: {{- include "disttrain.labels" $ | nindent 4 }}
+spec:
+  podSelector:
+    matchExpressions:
+      - {key: disttrain.dev/job, operator: Exists}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchExpressions:
+              - {key: disttrain.dev/job, operator: Exists}
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}
+          podSelector:
+            matchLabels: {{- include "disttrain.selector" $ | nindent 14 }}
+{{- end }}

@@ -1,0 +1,1 @@
+"""The Helm chart, as Helm and a real API server see it."""

@@ -1,0 +1,111 @@
+"""What needs Helm but no cluster: the generated files, and the values."""
+
+import json
+
+import pytest
+import yaml
+
+import disttrain
+from disttrain.kube import gpus, labels
+from helm import generate
+from tests.harness import tools
+from tests.harness.checkout import CHART, ROOT
+
+
+def template(*arguments, **options):
+    release = ("disttrain", CHART, "--namespace=system", "--set=image.repository=operator")
+    return tools.run(tools.path("helm"), "template", *release, *arguments, **options)
+
+
+def rendered(kind, *arguments, **options) -> list[dict]:
+    objects = yaml.load_all(template(*arguments, **options).stdout, yaml.CSafeLoader)
+    return [each for each in objects if each["kind"] == kind]
+
+
+def test_the_chart_has_the_packages_version():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == disttrain.__version__
+
+
+@pytest.mark.parametrize("path", generate.FILES)
+def test_a_generated_file_is_current(path):
+    assert (ROOT / path).read_text() == generate.FILES[path](), "run `make generate`"
+
+
+def test_helm_lint_has_nothing_to_say():
+    result = tools.run(tools.path("helm"), "lint", "--strict", CHART, "--set=image.repository=operator")
+    assert "0 chart(s) failed" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ("image.repository=", "--set image.repository="),
+        ("metrics.prot=1", "'prot' not allowed"),
+        ("replicas=0", "/replicas"),
+        ("namespaces=team-a", "/namespaces"),
+        ("namespaces={Team_A}", "/namespaces/0"),
+        ("namespaces={a,a}", "/namespaces"),
+        ("gpu.resourceName=gpu", "/gpu/resourceName"),
+        ("gpu.nodeSelector.present=true", "/gpu/nodeSelector/present"),
+        ("gpu.tolerations[0].effect=Never", "/gpu/tolerations/0/effect"),
+        ("gpu.env[0].name=A", "/gpu/env"),
+        ("resources.limits.memory=1GB", "/resources/limits/memory"),
+        ("resources.limit.memory=1Gi", "'limit' not allowed"),
+        ("networkPolicy.apiServerCidrs={10.0.0.1}", "/networkPolicy/apiServerCidrs/0"),
+        ("metrics=null", "'metrics'"),
+    ],
+)
+def test_a_wrong_value_is_named(setting, said):
+    result = template(f"--set={setting}", check=False)
+    assert result.returncode and said in result.stderr
+
+
+def test_defaults_that_templates_repeat_are_those_of_the_values():
+    """`--reuse-values` gives the templates only the values of the chart that is being replaced."""
+    released = yaml.safe_load((ROOT / "tests/chart/released/values.yaml").read_text())
+    newer = yaml.safe_load((CHART / "values.yaml").read_text()).keys() - released.keys()
+    assert template(*(f"--set={each}=null" for each in newer)).stdout == template().stdout
+    policy = "--set=networkPolicy.enabled=true"
+    assert template(policy, "--set=networkPolicy.apiServerPorts=null").stdout == template(policy).stdout
+
+
+def test_the_gpu_values_reach_the_operator_as_they_were_written():
+    given = {
+        "resourceName": "amd.com/gpu",
+        "runtimeClassName": "rocm",
+        "nodeSelector": {"gpu.present": "true"},
+        "tolerations": [{"key": "pool", "operator": "Exists", "tolerationSeconds": 86400000}],
+        "env": {"NCCL_BUFFSIZE": 4194304, "NOTE": "$(POD_ID) $$ \"'\\ {{ a }}: #"},
+    }
+    [deployment] = rendered("Deployment", "--values=-", input=json.dumps({"gpu": given}))
+    flag, _, text = deployment["spec"]["template"]["spec"]["containers"][0]["args"][-1].partition("=")
+    assert flag == "--gpu-defaults" and "$" not in text
+    assert gpus.parse_defaults(text).to_json() == given | {"env": given["env"] | {"NCCL_BUFFSIZE": "4194304"}}
+
+
+@pytest.mark.parametrize("setting", ["replicas=1", "podDisruptionBudget.enabled=false"])
+def test_the_disruption_budget_can_go(setting):
+    assert rendered("PodDisruptionBudget", f"--set={setting}") == []
+
+
+def test_the_network_policies_select_the_operator_and_the_jobs():
+    assert rendered("NetworkPolicy") == []
+    values = "--set=namespaces={a,b},networkPolicy.enabled=true,networkPolicy.jobNamespaces={a}"
+    own, of_jobs = rendered("NetworkPolicy", values)
+    [deployment] = rendered("Deployment")
+    operators = deployment["spec"]["selector"]
+    jobs = {"matchExpressions": [{"key": labels.JOB, "operator": "Exists"}]}
+
+    assert (own["spec"]["podSelector"], own["spec"]["ingress"]) == (
+        operators,
+        [{"ports": [{"port": "metrics"}]}],
+    )
+    [trainers] = own["spec"]["egress"][-1]["to"]
+    assert trainers["podSelector"] == jobs
+    assert trainers["namespaceSelector"]["matchExpressions"][0]["values"] == ["a", "b"]
+
+    home = {"matchLabels": {"kubernetes.io/metadata.name": "system"}}
+    peers = [{"podSelector": jobs}, {"namespaceSelector": home, "podSelector": operators}]
+    assert of_jobs["metadata"]["namespace"] == "a"
+    assert of_jobs["spec"] == {"podSelector": jobs, "policyTypes": ["Ingress"], "ingress": [{"from": peers}]}

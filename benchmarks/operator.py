@@ -26,10 +26,12 @@ from tests.harness.checkout import ROOT
 from tests.harness.daemons import Daemons, free_ports
 from tests.harness.jobs import document
 from tests.harness.launch import DISTTRAIN
+from tests.harness.waiting import wait_until
 
 PODS = path_of("pods", "default")
 UNSCHEDULED = {"schedulerName": "nobody"}
 SCRAPE_SECONDS = 10
+_SERVERS = ("kube-apiserver", "etcd")
 _WRITTEN = {"pods", "services", "configmaps", "jobs", JOBS}
 
 
@@ -49,6 +51,8 @@ def stage(ours: bool) -> Iterator[Stage]:
         os.environ["KUBECONFIG"] = str(admin.kubeconfig)
         if ours:
             admin.install_crd()
+            # Until it has found the new kind, the garbage collector asks for each pod's owner.
+            wait_until(lambda: samples(admin, "apiserver_longrunning_requests", {JOBS}), "the collector")
             flags = ["--metrics-address=127.0.0.1", f"--metrics-port={free_ports(1)[0]}"]
             started = daemons.start(
                 "operator", DISTTRAIN, "operator", *flags, f"--scrape-interval={SCRAPE_SECONDS}"
@@ -97,16 +101,20 @@ async def launch(api: Api, ours: bool, jobs: int, size: int, **spec) -> float:
         await asyncio.sleep(0.1)
 
 
-def writes(admin: Admin) -> float:
+def samples(admin: Admin, metric: str, resources: set[str]) -> list:
     text = admin.kubectl("get", "--raw", "/metrics").stdout
-    lines = "\n".join(each for each in text.splitlines() if each.startswith("apiserver_request_total"))
-    samples = (each for family in text_string_to_metric_families(lines) for each in family.samples)
-    changing = (each for each in samples if each.labels["verb"] not in ("GET", "LIST", "WATCH"))
-    return sum(each.value for each in changing if each.labels["resource"] in _WRITTEN)
+    lines = "\n".join(each for each in text.splitlines() if each.startswith(metric))
+    found = (each for family in text_string_to_metric_families(lines) for each in family.samples)
+    return [each for each in found if each.labels["resource"] in resources]
 
 
-def cpu_seconds(process: psutil.Process) -> float:
-    return sum(process.cpu_times()[:2])
+def writes(admin: Admin) -> float:
+    requests = samples(admin, "apiserver_request_total", _WRITTEN)
+    return sum(each.value for each in requests if each.labels["verb"] not in ("GET", "LIST", "WATCH"))
+
+
+def cpu_seconds(*processes: psutil.Process) -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in processes)
 
 
 def peak_mebibytes(process: psutil.Process) -> float:
@@ -117,16 +125,19 @@ def peak_mebibytes(process: psutil.Process) -> float:
 async def creation(ours: bool, jobs: int, size: int) -> None:
     with stage(ours) as (admin, _, controller):
         async with connect() as api:
-            written, used = writes(admin), cpu_seconds(controller)
+            servers = [each for each in psutil.Process().children() if each.name() in _SERVERS]
+            written, used, served = writes(admin), cpu_seconds(controller), cpu_seconds(*servers)
             seconds = await launch(api, ours, jobs, size)
-            used, written = cpu_seconds(controller) - used, writes(admin) - written - jobs
+            used, served = cpu_seconds(controller) - used, cpu_seconds(*servers) - served
+            written = writes(admin) - written - jobs
             await asyncio.sleep(3)
             settled = writes(admin)
             await asyncio.sleep(SCRAPE_SECONDS + 1 if ours and jobs >= 1000 else 0)
             idle = f"{writes(admin) - settled:.0f}" if ours and jobs >= 1000 else ""
         print(
             f"| {'DistTrain' if ours else 'Job controller'} | {jobs:,} | {size:,} | {seconds:.1f} "
-            f"| {used:.1f} | {peak_mebibytes(controller):.0f} | {written / jobs:.1f} | {idle} |",
+            f"| {used:.1f} | {served:.1f} | {peak_mebibytes(controller):.0f} "
+            f"| {written / jobs:.1f} | {idle} |",
             flush=True,
         )
 
@@ -166,8 +177,8 @@ async def main() -> None:
     if unknown := set(chosen) - parts.keys():
         parser.error(f"no part is named {min(unknown)}; choose from {', '.join(parts)}")
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    print("| | jobs | pods each | seconds | CPU seconds | peak MiB | writes a job | writes while idle |")
-    print("|---|" + "--:|" * 7)
+    print("| | jobs | pods each | seconds | its CPU seconds | those of the API server and etcd ", end="")
+    print("| peak MiB | writes a job | writes while idle |\n|---|" + "--:|" * 8)
     for jobs, size in (shape for part in chosen for shape in parts[part]):
         for ours in (True, False):
             await creation(ours, jobs, size)

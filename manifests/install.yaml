@@ -2184,6 +2184,10 @@ spec:
                 required:
                 - message
                 type: object
+              sharedTrainer:
+                description: The ConfigMap with the trainer package, where jobs that
+                  came together share one.
+                type: string
               startTime:
                 description: When the job started, or was last resumed.
                 format: date-time

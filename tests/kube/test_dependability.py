@@ -8,7 +8,7 @@ import pytest
 from aiohttp import ClientSession, web
 from aiohttp.test_utils import RawTestServer
 
-from disttrain.kube import api, lease
+from disttrain.kube import api, lease, watch
 from disttrain.kube.queue import WorkQueue
 from disttrain.kube.view import ClusterView
 from disttrain.telemetry.endpoint import serve_metrics
@@ -178,3 +178,48 @@ def test_missing_rights_are_all_named_at_once_and_a_role_in_each_named_namespace
     finally:
         elsewhere.kubectl("delete", "dtj/job")
         operator.start()
+
+
+def test_jobs_that_come_together_share_one_trainer_until_the_last_has_gone(space, operator):
+    operator.stop()
+    try:
+        space.apply({"apiVersion": "v1", "kind": "List", "items": [document(f"j{n}") for n in range(12)]})
+    finally:
+        operator.start()
+    for number in range(12):
+        space.await_status("Unschedulable", f"j{number}")
+
+    def mounted():
+        volumes = (each for pod in space.pods().values() for each in pod["spec"]["volumes"])
+        return {each["configMap"]["name"] for each in volumes if each["name"] == "disttrain-trainer"}
+
+    def exists(name):
+        return space.kubectl("get", "configmap", name, check=False).returncode == 0
+
+    [shared] = mounted()
+    space.kubectl("delete", "dtj", *(f"j{number}" for number in range(11)))
+    space.kubectl("delete", "pod", "j11-worker-0-a1")
+    space.await_pods("j11-worker-0-a2", "j11-worker-1-a2")
+    assert mounted() == {shared} and exists(shared)
+    space.kubectl("delete", "dtj", "j11")
+    wait_until(lambda: not exists(shared), "the ConfigMap to be collected")
+
+
+async def test_a_watch_resumes_where_it_broke_and_lists_again_once_that_is_forgotten(monkeypatch):
+    monkeypatch.setattr(watch, "RETRY_SECONDS", 0)
+    asked, listed = [], iter([5, 9])
+
+    class Server:
+        async def items(self, path, **query):
+            return [], next(listed)
+
+        async def watch(self, path, version):
+            asked.append((version, view.jobs.jobs()))
+            if version == 5:
+                yield "ADDED", {"metadata": {"uid": "u", "resourceVersion": "6"}}
+            raise {5: api.ApiError(0, "reset"), 6: api.ApiError(410, "too old"), 9: EOFError()}[version]
+
+    view = ClusterView(Server(), WorkQueue())
+    with pytest.raises(EOFError):
+        await watch.follow(Server(), view, api.JOBS, None)
+    assert asked == [(5, []), (6, ["u"]), (9, [])]

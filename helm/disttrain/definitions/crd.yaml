@@ -947,6 +947,9 @@ spec:
               grouped:
                 description: A gang scheduler may hold a place for the job.
                 type: boolean
+              sharedTrainer:
+                type: string
+                description: The ConfigMap with the trainer package, where jobs that came together share one.
               supervised:
                 description: False once the image has proved unable to start the supervisor.
                 type: boolean

@@ -5,9 +5,11 @@ Bodies travel as plain JSON. The client's typed models would refuse, or drop, po
 
 import json
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import yaml
@@ -22,6 +24,8 @@ from disttrain.spec.model import Json
 JOBS = names.PLURAL
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _STREAM_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=5)
+_WATCH_SECONDS = 300
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=5)
 _PAGE = 500
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
@@ -62,6 +66,11 @@ class Api:
                     f"No cluster is configured: {files} does not exist. "
                     "Set KUBECONFIG, or train on this machine with `disttrain run`."
                 )
+            # aiohttp would look the proxy up anew, in a thread, for every request.
+            self.configuration.proxy = self.configuration.proxy or _proxy_for(self.configuration.host)
+            self.configuration.client_session_kwargs = {"trust_env": False}
+            # Each watch keeps a connection.
+            self.configuration.connection_pool_maxsize = 0
             self._client = self._client or client.ApiClient(self.configuration)
         except (
             config.ConfigException,
@@ -113,6 +122,19 @@ class Api:
             async for chunk in response.content.iter_any():
                 yield chunk
 
+    async def watch(self, path: str, version: int, **selector: str) -> AsyncGenerator[tuple[str, Json]]:
+        """The type and the object of each change after `version`. It ends after some minutes."""
+        query: dict[str, str | int] = {"watch": "true", "allowWatchBookmarks": "true", **selector}
+        query |= {"resourceVersion": version, "timeoutSeconds": _WATCH_SECONDS}
+        async with self._request("GET", path, None, query, _WATCH_TIMEOUT) as response:
+            async for line in response.content:
+                if not line.endswith(b"\n"):
+                    raise ApiError(0, "It was cut short.")
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
+                yield event["type"], event["object"]
+
     async def _json(self, method: str, path: str, body: Json | None, query: dict[str, str | int]) -> Json:
         async with self._request(method, path, body, query, _TIMEOUT) as response:
             answer: Json = await response.json()
@@ -152,6 +174,11 @@ class Api:
             raise ApiError(0, f"Cannot reach the cluster at {self.configuration.host}: {cause}") from error
         finally:
             health.API_REQUESTS.labels(method, status).inc()
+
+
+def _proxy_for(server: str) -> str | None:
+    url = urlsplit(server)
+    return None if proxy_bypass(url.hostname or "") else getproxies().get(url.scheme)
 
 
 def _message(body: str) -> str:

@@ -18,6 +18,7 @@ from pydantic import ValidationError
 
 from disttrain.diagnosis import group
 from disttrain.diagnosis.job import MIN_STEPS
+from disttrain.kube import labels
 from disttrain.kube.api import Api, ApiError, path_of
 from disttrain.spec import names
 from disttrain.spec.model import Json
@@ -111,7 +112,7 @@ class Baselines:
         if record.metadata:
             path = path_of("configmaps", namespace, NAME)
             return await self._api.replace(path, {"metadata": record.metadata, "data": data})
-        metadata = {"name": NAME, "labels": {"app.kubernetes.io/managed-by": "disttrain"}}
+        metadata = {"name": NAME, "labels": labels.MANAGED}
         return await self._api.create(path_of("configmaps", namespace), {"metadata": metadata, "data": data})
 
 

@@ -10,6 +10,7 @@ from disttrain.kube.groups import Groups
 from disttrain.kube.monitor import Monitor
 from disttrain.kube.pods import Pod
 from disttrain.kube.site import Site
+from disttrain.kube.trainers import Trainers
 from disttrain.kube.view import ClusterView
 from disttrain.lifecycle.review import Action, DeleteJob, Disband, Halt, Order, Remove, Start
 from disttrain.spec.job import DistTrainJob
@@ -22,6 +23,7 @@ class Executor:
     def __init__(self, api: Api, view: ClusterView, site: Site) -> None:
         self._api, self._view, self._site = api, view, site
         self._groups = Groups(api)
+        self.trainers = Trainers(api, view)
 
     async def ensure_service(self, job: DistTrainJob) -> None:
         if not self._view.services.of(job.metadata.uid or ""):
@@ -37,8 +39,8 @@ class Executor:
         if starts:
             await self._groups.form(job, objects.pod_group(job, layout, self._site))
             await self.ensure_service(job)
-            for each in objects.supporting(job, layout):
-                await create(self._api, job, each)
+            if objects.needs_trainer(job, layout):
+                await self.trainers.provide(job)
         for at in range(0, len(starts), _BATCH):
             batch = starts[at : at + _BATCH]
             await _all(self._start(job, objects.pod(job, layout, each, self._site)) for each in batch)

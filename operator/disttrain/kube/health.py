@@ -19,7 +19,7 @@ RECONCILE_ERRORS = Counter(
 )
 API_REQUESTS = Counter(
     "disttrain_operator_api_requests",
-    "Requests to the API server, apart from watches. The code is 0 where there was no answer.",
+    "Requests to the API server; a watch counts when it ends. The code is 0 where there was no answer.",
     ("method", "code"),
     registry=REGISTRY,
 )

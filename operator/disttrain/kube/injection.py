@@ -10,7 +10,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from disttrain.kube.labels import owned_metadata
+from disttrain.kube.labels import MANAGED, owned_metadata
+from disttrain.spec import names
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.model import Json
 from disttrain.topology.plan import python_of
@@ -30,14 +31,27 @@ _ENTRY_POINT = 'import runpy\n\nrunpy.run_module("disttrain_trainer", run_name="
 
 
 def config_map_name(job: DistTrainJob) -> str:
-    return f"{job.name}-disttrain"
+    return job.status.shared_trainer or f"{job.name}-disttrain"
 
 
 def config_map(job: DistTrainJob) -> Json:
+    return _config_map(owned_metadata(job, config_map_name(job)))
+
+
+def shared_config_map(owners: dict[str, str]) -> Json:
+    """`owners` are jobs' names, by UID."""
+    kind = {"apiVersion": names.API_VERSION, "kind": names.KIND}
+    references = [kind | {"name": name, "uid": uid} for uid, name in owners.items()]
+    return _config_map(
+        {"generateName": "disttrain-trainer-", "labels": MANAGED, "ownerReferences": references}
+    )
+
+
+def _config_map(metadata: Json) -> Json:
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
-        "metadata": owned_metadata(job, config_map_name(job)),
+        "metadata": metadata,
         "immutable": True,
         "binaryData": {_ZIP: _archive()},
     }

@@ -4,6 +4,7 @@ from disttrain.spec import names
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.model import Json
 
+MANAGED = {"app.kubernetes.io/managed-by": "disttrain"}
 JOB = f"{names.GROUP}/job"
 ROLE = f"{names.GROUP}/role"
 INDEX = f"{names.GROUP}/index"
@@ -18,7 +19,7 @@ def owned_metadata(job: DistTrainJob, name: str) -> Json:
     metadata: Json = {
         "name": name,
         "namespace": job.namespace,
-        "labels": {"app.kubernetes.io/managed-by": "disttrain", JOB: job.name},
+        "labels": MANAGED | {JOB: job.name},
     }
     if job.metadata.uid:
         owner = {"apiVersion": job.api_version, "kind": job.kind, "name": job.name, "uid": job.metadata.uid}

@@ -38,14 +38,13 @@ def everything(job: DistTrainJob, layout: Layout, site: Site | None = None) -> l
     return [
         *filter(None, [pod_group(job, layout, site)]),
         service(job),
-        *supporting(job, layout),
+        *([injection.config_map(job)] if needs_trainer(job, layout) else []),
         *(pod(job, layout, each, site) for each in layout.replicas),
     ]
 
 
-def supporting(job: DistTrainJob, layout: Layout) -> list[Json]:
-    """What must exist before the pods do."""
-    return [injection.config_map(job)] if any(is_supervised(job, each) for each in layout.replicas) else []
+def needs_trainer(job: DistTrainJob, layout: Layout) -> bool:
+    return any(is_supervised(job, each) for each in layout.replicas)
 
 
 def pod_group(job: DistTrainJob, layout: Layout, site: Site) -> Json | None:

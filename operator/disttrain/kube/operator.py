@@ -1,25 +1,22 @@
 """The operator's process.
 
-kopf only watches. Its event handlers write nothing, so a job carries no finalizer of ours and can be deleted
-while the operator is down. They feed the view, which feeds the queue, which feeds the reconciler.
+Watches feed the view, which feeds the queue, which feeds the reconciler. A job carries no finalizer of ours,
+so it can be deleted while the operator is down.
 """
 
 import asyncio
-import itertools
 import logging
 import os
 import resource
 import secrets
+import signal
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, cast
-
-import kopf
 
 from disttrain.errors import InputError
-from disttrain.kube import health, labels, rights
-from disttrain.kube.api import JOBS, Api, ApiError, connect, explained
+from disttrain.kube import health, rights, watch
+from disttrain.kube.api import Api, ApiError, connect, explained
 from disttrain.kube.lease import Lease
 from disttrain.kube.office import Office
 from disttrain.kube.queue import WorkQueue
@@ -27,8 +24,6 @@ from disttrain.kube.reconciler import Reconciler
 from disttrain.kube.rounds import read_trainers
 from disttrain.kube.site import Site
 from disttrain.kube.view import ClusterView
-from disttrain.spec import names
-from disttrain.spec.model import Json
 from disttrain.telemetry.endpoint import serve_metrics
 from disttrain.telemetry.scraper import open_scraper
 
@@ -72,14 +67,17 @@ async def operate(
         ):
             await _open(api, view, office)
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(queue.work(office.handle)) for _ in range(WORKERS)]
-                tasks.append(group.create_task(read_trainers(reconciler.monitors, view, scrape_seconds)))
-                tasks.append(group.create_task(_resync(view)))
-                tasks.append(group.create_task(office.follow_the_lease()))
-                if lease:
-                    tasks.append(group.create_task(lease.campaign()))
+                duties = [
+                    *(queue.work(office.handle) for _ in range(WORKERS)),
+                    *(watch.follow(api, view, kind, scope) for kind in view.stores for scope in view.scopes),
+                    read_trainers(reconciler.monitors, view, scrape_seconds),
+                    _resync(view),
+                    office.follow_the_lease(),
+                    *([lease.campaign()] if lease else []),
+                ]
+                tasks = [group.create_task(each) for each in duties]
                 log.info("Watching %s, with metrics on port %d", api.configuration.host, metrics_port)
-                await _watch(api, view)
+                await _told_to_stop()
                 for task in tasks:
                     task.cancel()
 
@@ -120,50 +118,8 @@ async def _resync(view: ClusterView) -> None:
             log.warning("%s", error)
 
 
-async def _watch(api: Api, view: ClusterView) -> None:
-    registry = kopf.OperatorRegistry()
-    settings = kopf.OperatorSettings()
-    settings.posting.enabled = False
-    settings.scanning.disabled = True
-    settings.watching.server_timeout = 300
-    settings.watching.client_timeout = 330
-    # However long the API server is away, and so that little is missed once it is back.
-    settings.networking.error_backoffs = itertools.repeat(2)
-
-    async def log_in(**_: Any) -> kopf.ConnectionInfo:
-        await api.log_in()
-        configuration = api.configuration
-        scheme, _space, token = (await configuration.get_api_key_with_prefix("BearerToken") or "").partition(
-            " "
-        )
-        return kopf.ConnectionInfo(
-            server=configuration.host,
-            ca_path=configuration.ssl_ca_cert,
-            insecure=not configuration.verify_ssl,
-            certificate_path=configuration.cert_file,
-            private_key_path=configuration.key_file,
-            scheme=scheme or None,
-            token=token or None,
-            proxy_url=configuration.proxy,
-        )
-
-    async def take(event: kopf.RawEvent, resource: kopf.Resource, **_: Any) -> None:
-        view.take(resource.plural, event["type"], cast(Json, event["object"]))
-
-    kopf.on.login(registry=registry)(log_in)
-    kopf.on.event(names.GROUP, names.VERSION, JOBS, registry=registry)(take)
-    for plural in ("pods", "services"):
-        settings.watching.label_selectors["", "v1", plural] = labels.JOB
-        kopf.on.event("", "v1", plural, registry=registry)(take)
-
-    # Without an identity, kopf looks up a user name that a container's uid may not have.
-    identity: Any = _identity()
-    named = [each for each in view.scopes if each]
-    await kopf.operator(
-        registry=registry,
-        settings=settings,
-        standalone=True,
-        clusterwide=not named,
-        namespaces=named,
-        identity=identity,
-    )
+async def _told_to_stop() -> None:
+    told = asyncio.Event()
+    for each in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(each, told.set)
+    await told.wait()

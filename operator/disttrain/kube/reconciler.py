@@ -52,6 +52,7 @@ class Reconciler:
         if monitor := self.monitors.pop(uid, None):
             monitor.close()
         self._refusals.pop(uid, None)
+        self._executor.trainers.forget(uid)
         self._view.departed.pop(uid, None)
 
     async def reconcile(self, uid: str) -> float | None:
@@ -174,6 +175,7 @@ class Reconciler:
                 )
             self._refusals[uid] = held
             review.elapsed(held.until, 0)
+        review.status.shared_trainer = job.status.shared_trainer
         return review
 
     async def _write(self, stored: Json, old: Status, new: Status, notes: Sequence[str]) -> None:

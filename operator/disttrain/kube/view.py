@@ -28,6 +28,8 @@ class ClusterView:
         }
         self.departed: dict[str, list[pods.Pod]] = {}
         """Deleted pods that their job has yet to see: a last version may hold an exit and totals."""
+        self.listed: dict[str, int] = {}
+        """The version of each resource's latest list, from which a watch can start."""
         self._behind_since: dict[str, float] = {}
 
     def silent_watches(self, seconds: float) -> list[str]:
@@ -48,18 +50,27 @@ class ClusterView:
         self.stores[resource].delete(item)
 
     async def resync(self) -> None:
-        """A watch does not report what was deleted while it was broken."""
-        for resource, store in self.stores.items():
-            query = {} if resource == JOBS else {"labelSelector": labels.JOB}
-            lists = [await self._api.items(path_of(resource, each), **query) for each in self.scopes]
-            if store.replace((each for items, _ in lists for each in items), lists[0][1]):
+        for resource in self.stores:
+            if await self.relist(resource):
                 self._behind_since.setdefault(resource, time.monotonic())
+
+    async def relist(self, resource: str) -> bool:
+        """Whether anything had changed."""
+        lists = [
+            await self._api.items(path_of(resource, each), **selector_of(resource)) for each in self.scopes
+        ]
+        version = self.listed[resource] = lists[0][1]
+        return self.stores[resource].replace((each for items, _ in lists for each in items), version)
 
     async def refresh_pods(self, job: DistTrainJob) -> None:
         listed = await self._api.items(
             path_of("pods", job.namespace), labelSelector=f"{labels.JOB}={job.name}"
         )
         self.pods.replace(*listed, job=job.metadata.uid)
+
+
+def selector_of(resource: str) -> dict[str, str]:
+    return {} if resource == JOBS else {"labelSelector": labels.JOB}
 
 
 def _name(service: Json, _before: str | None) -> str:

@@ -182,6 +182,8 @@ class Status(Model):
     """The current attempt."""
     grouped: bool = False
     """A gang scheduler may hold a place for the job."""
+    shared_trainer: str | None = None
+    """The ConfigMap with the trainer package, where jobs that came together share one."""
     supervised: bool = True
     """False once the image has proved unable to start the supervisor."""
     start_time: datetime | None = None

@@ -478,6 +478,16 @@ spec:
                 maximum: 65534
                 minimum: 1
                 type: integer
+              network:
+                properties:
+                  interface:
+                    maxLength: 15
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9_.:-]*$
+                    type: string
+                    description: The interface for NCCL's sockets and for Gloo, such as `ib0`. Your own variables
+                      win.
+                type: object
+                description: Which of a pod's networks carries the gradients. `disttrain run` stays on loopback.
               synchronous:
                 type: boolean
                 description: Under strategy TFJob, whether trainers step together. By default they do unless there
@@ -810,6 +820,9 @@ spec:
             - rule: 'has(self.port) ? has(oldSelf.port) && self.port == oldSelf.port : !has(oldSelf.port)'
               message: cannot change once the job exists; delete the job and apply it again
               fieldPath: .port
+            - rule: 'has(self.network) ? has(oldSelf.network) && self.network == oldSelf.network : !has(oldSelf.network)'
+              message: cannot change once the job exists; delete the job and apply it again
+              fieldPath: .network
             - rule: 'has(self.synchronous) ? has(oldSelf.synchronous) && self.synchronous == oldSelf.synchronous
                 : !has(oldSelf.synchronous)'
               message: cannot change once the job exists; delete the job and apply it again

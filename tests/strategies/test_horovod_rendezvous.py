@@ -114,7 +114,12 @@ def test_a_full_store_refuses_values_until_one_is_deleted(port):
 
 
 def test_the_roll_counts_a_pod_once(port):
-    assert [rendezvous.arrive("127.0.0.1", port, pod) for pod in (1, 1, 0, 1)] == [False, False, True, True]
+    assert [rendezvous.Client("127.0.0.1", port).arrive(pod) for pod in (1, 1, 0, 1)] == [
+        False,
+        False,
+        True,
+        True,
+    ]
 
 
 def test_ranks_wait_for_a_late_pod_and_learn_their_places(start_pod):

@@ -16,6 +16,7 @@ from tests.harness.waiting import wait_until
 
 SCRIPT = """
 import os, time
+open("started", "w").close()
 while not os.path.exists("fail"):
     time.sleep(0.05)
 print("why")
@@ -35,16 +36,12 @@ def supervisor(folder):
         with urllib.request.urlopen(request, timeout=60) as response:
             return json.load(response)
 
-    def running():
-        with suppress(OSError):
-            return ask("records", token="")["state"] == "running"
-
     command = [sys.executable, "-m", "disttrain_trainer", "--", sys.executable, "-c", SCRIPT]
     with subprocess.Popen(
         command, cwd=folder, env=os.environ | {"DISTTRAIN_PLAN": json.dumps(plan)}
     ) as process:
         try:
-            wait_until(running, "the command")
+            wait_until((folder / "started").exists, "the command")
             yield process, ask
         finally:
             process.terminate()
@@ -52,7 +49,7 @@ def supervisor(folder):
 
 def test_without_the_token_no_order_is_taken_and_the_supervisor_ends_with_its_command(tmp_path):
     with supervisor(tmp_path) as (process, ask):
-        for path in ("stop?attempt=3", "start?attempt=4", "stacks", "end?attempt=3", "ending"):
+        for path in ("stop?attempt=3", "start?attempt=4", "stacks", "end?attempt=3", "ending", "records"):
             with pytest.raises(urllib.error.HTTPError, match="403"):
                 ask(path, token="guess")
         (tmp_path / "fail").touch()
@@ -66,7 +63,6 @@ def test_a_failure_is_told_at_once_and_held_until_the_order_to_end(tmp_path):
         (tmp_path / "fail").touch()
         ending.result(30)
         assert {"attempt": 3, "exitCode": 7, "output": "why"}.items() <= ask("records").items()
-        assert "output" not in ask("records", token="")
         with suppress(OSError):
             ask("end?attempt=3")
         assert process.wait(30) == 7

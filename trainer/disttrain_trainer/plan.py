@@ -31,6 +31,9 @@ class Plan(NamedTuple):
     horovod: dict[str, Any] | None = None
     attempt: int | None = None
     token: str | None = None
+    secret_variables: list[str] | None = None
+    secret_paths: list[str] | None = None
+    hosts_file: str | None = None
     checkpoint: dict[str, Any] | None = None
 
     @property
@@ -59,6 +62,9 @@ _KEYS: dict[str, tuple[str, Any, str]] = {
     "horovod": ("horovod", dict, "an object"),
     "attempt": ("attempt", int, "a whole number"),
     "token": ("token", str, "text"),
+    "secretVariables": ("secret_variables", list, "a list"),
+    "secretPaths": ("secret_paths", list, "a list"),
+    "hostsFile": ("hosts_file", str, "text"),
     "checkpoint": ("checkpoint", dict, "an object"),
 }
 

@@ -3,7 +3,7 @@
 import copy
 
 from disttrain.errors import InputError
-from disttrain.kube import gpus, injection, labels, schedulers
+from disttrain.kube import gpus, injection, labels, network, schedulers, secrecy
 from disttrain.kube.site import Site
 from disttrain.spec import names
 from disttrain.spec.job import DistTrainJob, Strategy
@@ -21,7 +21,7 @@ def records_port(job: DistTrainJob) -> int:
 
 
 def token(job: DistTrainJob) -> str:
-    """What a supervisor asks of whoever gives it orders. Only those who may read the job know it."""
+    """What a supervisor asks of whoever gives it orders. docs/security.md says who can learn it."""
     return job.metadata.uid or ""
 
 
@@ -88,7 +88,9 @@ def pod(job: DistTrainJob, layout: Layout, replica: Replica, site: Site) -> Json
         searches = spec.setdefault("dnsConfig", {}).setdefault("searches", [])
         searches.append(f"{job.name}.{job.namespace}.svc.{site.domain}")
 
-    main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    if not secrecy.reads_secrets(spec, main):
+        main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    network.share_the_node(spec, main, (job.spec.port, records_port(job)))
     _set_command(job, layout, replica, spec, main)
     _add_env(main, gpus.equip(spec, main, replica.gpus, site.gpus))
     if job.spec.tuning == "auto":
@@ -127,11 +129,12 @@ def _metadata(job: DistTrainJob, replica: Replica, given: Json, main_name: str) 
 def _set_command(job: DistTrainJob, layout: Layout, replica: Replica, spec: Json, main: Json) -> None:
     supervised = is_supervised(job, replica)
     by_pattern = supervised and bool(layout.cluster) and len(layout.replicas) > MAX_INLINE_REPLICAS
-    env = replica.env | ({} if by_pattern else plan.tf_config(layout, replica))
+    env = replica.env | network.variables(job.spec) | ({} if by_pattern else plan.tf_config(layout, replica))
     command = replica.command
     if supervised:
         final_file = main.get("terminationMessagePath", "/dev/termination-log")
-        place: Json = {"listen": f":{records_port(job)}", "finalFile": final_file} | _ending(spec)
+        place = secrecy.point_out(spec, main) | network.lend_hosts_file(job.spec, spec, main)
+        place |= {"listen": f":{records_port(job)}", "finalFile": final_file} | _ending(spec)
         place |= {"attempt": job.status.attempts, "token": token(job) or None}
         needed = by_pattern or bool(layout.unsupervised_harm)
         if needed:

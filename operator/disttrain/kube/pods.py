@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from disttrain.kube import injection, labels
+from disttrain.kube import injection, labels, secrecy
 from disttrain.lifecycle.review import CANNOT_SUPERVISE, Observed, State
 from disttrain.spec.model import Json
 from disttrain.spec.names import replica_name
@@ -19,6 +19,7 @@ class Pod:
     """The little that the operator keeps of a pod."""
 
     name: str
+    namespace: str
     uid: str
     ip: str | None
     container: str
@@ -53,7 +54,7 @@ def read(pod: Json, before: Pod | None = None) -> Pod:
     if terminated:
         seen = _ended(seen, pod, main, terminated, final)
     elif status.get("phase") in ("Failed", "Succeeded"):
-        seen = _never_ran(seen, status)
+        seen = _never_ran(seen, pod["spec"], status)
     elif seen.state is State.STARTING:
         spec = pod["spec"]
         seen = replace(_waiting(seen, status), placed="nodeName" in spec, gated="schedulingGates" in spec)
@@ -70,6 +71,7 @@ def read(pod: Json, before: Pod | None = None) -> Pod:
     supervised = bool(_named(main.get("env", []), plan.VARIABLE))
     return Pod(
         metadata["name"],
+        metadata["namespace"],
         metadata["uid"],
         status.get("podIP"),
         name,
@@ -89,7 +91,7 @@ def _ended(
     )
     if final and final.out_of_memory:
         reason = "OOMKilled"
-    text = (final.output if final else terminated.get("message", "")).rstrip()[-_MAX_TEXT:]
+    text = final.output if final else secrecy.quote(pod["spec"], container, terminated.get("message", ""))
     held = pod["status"].get("phase") == "Running" and pod["spec"].get("activeDeadlineSeconds") != 1
     return replace(
         seen,
@@ -97,20 +99,21 @@ def _ended(
         exit_code=terminated["exitCode"],
         end_time=(final and final.end_time) or _time(terminated.get("finishedAt")),
         reason=reason,
-        output=text,
+        output=text.rstrip()[-_MAX_TEXT:],
         run=final.attempt if final else None,
         lingering=held
         and any("running" in each.get("state", {}) for each in pod["status"]["containerStatuses"]),
     )
 
 
-def _never_ran(seen: Observed, status: Json) -> Observed:
+def _never_ran(seen: Observed, spec: Json, status: Json) -> Observed:
     """The main container has no exit: an init container failed, or the node refused the pod."""
     if status["phase"] == "Succeeded":
         return replace(seen, state=State.ENDED, exit_code=0)
     for each in status.get("initContainerStatuses", []):
         if (ended := each.get("state", {}).get("terminated")) and ended["exitCode"]:
-            output = ended.get("message", "")[-_MAX_TEXT:]
+            container = _named(spec.get("initContainers", []), each["name"])
+            output = secrecy.quote(spec, container, ended.get("message", ""))[-_MAX_TEXT:]
             message = f"in its init container {each['name']}"
             return replace(
                 seen, state=State.ENDED, exit_code=ended["exitCode"], message=message, output=output

@@ -33,17 +33,19 @@ def prepare(job: DistTrainJob, replica: Replica, generated: Mapping[str, str], f
     declared, notes = _declared(job, replica, generated)
     env = {name: value for name, value in os.environ.items() if name != "TF_CONFIG"} | declared
     env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), str(Path(sys.executable).parent)])
-    program, *arguments = (_expanded(word, declared) for word in [*replica.command, *replica.args])
+    # Messages quote what was written, since a variable may expand to a secret.
+    written = [*replica.command, *replica.args]
+    program, *arguments = (_expanded(word, declared) for word in written)
     if any("\0" in word for word in [program, *arguments, *declared, *declared.values()]):
         raise InputError(f"spec: the command or env of {replica.role} holds a NUL character; remove it")
 
     found = shutil.which(str(folder / program) if os.sep in program else program, path=env["PATH"])
     if not found and program not in ("python", "python3"):
         raise InputError(
-            f"spec.command: {program} is not a program on PATH or in {folder}; install it, or fix the name"
+            f"spec.command: {written[0]} is not a program on PATH or in {folder}; install it, or fix the name"
         )
     if python_of([program]) or Path(program).name in ("sh", "bash"):
-        _check_script(arguments, folder)
+        _check_script(arguments, written[1:], folder)
     return Invocation([found or sys.executable, *arguments], env, notes)
 
 
@@ -75,13 +77,13 @@ def _expanded(text: str, declared: Mapping[str, str]) -> str:
     return re.sub(r"\$\$|\$\(([^)]*)\)", lambda m: "$" if m[1] is None else declared.get(m[1], m[0]), text)
 
 
-def _check_script(arguments: list[str], folder: Path) -> None:
-    for word in arguments:
+def _check_script(arguments: list[str], written: list[str], folder: Path) -> None:
+    for word, shown in zip(arguments, written, strict=True):
         if re.fullmatch(r"-[a-zA-Z]*[cm]", word):
             return
         if word.endswith((".py", ".sh")) and not word.startswith("-"):
             if not (folder / word).is_file():
                 raise InputError(
-                    f"spec.command: {word} is not in {folder}; put it beside the manifest, or fix its path"
+                    f"spec.command: {shown} is not in {folder}; put it beside the manifest, or fix its path"
                 )
             return

@@ -135,7 +135,7 @@ class LocalJob:
         }
         call = self._invocations[name]
         call = replace(call, env=call.env | plan.supervisor_plan(spec, layout, layout.by_name[name], place))
-        endpoint = Endpoint(machine.LOOPBACK, self._record_ports[name], self._token)
+        endpoint = Endpoint(machine.LOOPBACK, self._record_ports[name], self._token, name)
         line = Line(scraper, self.meter, name, action.attempt, endpoint)
         process = ReplicaProcess(name, action.attempt, line, log_file, final_file)
         try:

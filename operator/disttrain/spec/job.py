@@ -94,6 +94,11 @@ class Exchange(InputModel):
     """Under `periodic`, the steps in which every weight is averaged once."""
 
 
+class Network(InputModel):
+    interface: str | None = Field(default=None, max_length=15, pattern="^[A-Za-z0-9][A-Za-z0-9_.:-]*$")
+    """The interface for NCCL's sockets and for Gloo, such as `ib0`. Your own variables win."""
+
+
 class Throughput(InputModel):
     pattern: str = Field(min_length=1, max_length=1024)
     """A regular expression whose first group is a rate a second."""
@@ -187,6 +192,8 @@ class JobSpec(InputModel):
     """Examples that a device takes in a step. Used only where they cannot be observed."""
     port: int = Field(default=2222, ge=1, le=65534)
     """The port on which replicas meet. The next one serves step records."""
+    network: Network | None = None
+    """Which of a pod's networks carries the gradients. `disttrain run` stays on loopback."""
     synchronous: bool | None = None
     """Under strategy TFJob, whether trainers step together. By default they do unless there is a ps."""
     tensor2tensor: Tensor2Tensor = Field(default=Tensor2Tensor(), alias="tensor2tensor")

@@ -90,6 +90,8 @@ def _problem(error: ErrorDetails) -> str:
         return f"not a list; write it like {_LIST_EXAMPLES[str(field)]}"
     if kind == "string_type" and isinstance(error["input"], dict):
         return "YAML read this as a mapping; put it in quotes"
+    if kind == "string_pattern_mismatch" and field == "interface":
+        return "not an interface's name; give one, such as ib0, and leave lists to NCCL_SOCKET_IFNAME"
     if kind == "json_invalid":
         return "holds text that is not Unicode, or nests too deeply; correct it"
     if kind in _WANTED:

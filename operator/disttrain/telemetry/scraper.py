@@ -22,6 +22,8 @@ class Endpoint(NamedTuple):
     host: str
     port: int
     token: str = ""
+    replica: str = ""
+    """Who should be there. An address can pass to another replica, or another job, before we hear of it."""
 
     def url(self, path: str) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
@@ -47,7 +49,8 @@ class Scraper:
         return await self._request("GET", endpoint, "ending", _LISTEN_SECONDS) is not None
 
     async def _request(self, method: str, endpoint: Endpoint, path: str, seconds: float) -> bytes | None:
-        url, headers = endpoint.url(path), {"Authorization": f"Bearer {endpoint.token}"}
+        url = endpoint.url(path)
+        headers = {"Authorization": f"Bearer {endpoint.token}", "DistTrain-Replica": endpoint.replica}
         try:
             async with (
                 asyncio.timeout(seconds),
@@ -60,7 +63,8 @@ class Scraper:
                         return None
                 return body if response.status == 200 else None
         except (aiohttp.ClientError, OSError, TimeoutError) as error:
-            log.debug("No answer from %s: %r", url, error)
+            # Only its kind: an error may quote the request, with the token, or the answer.
+            log.debug("No answer from %s: %s", url, type(error).__name__)
             return None
 
 

@@ -20,6 +20,12 @@ def python_of(command: Sequence[str]) -> str | None:
     return None
 
 
+def secret_variables(container: Json) -> list[str]:
+    """The names of those that each take one key of a Secret."""
+    sources = ((each.get("name"), each.get("valueFrom")) for each in container.get("env", []))
+    return [name for name, source in sources if isinstance(source, dict) and source.get("secretKeyRef")]
+
+
 def tf_config(layout: Layout, replica: Replica) -> dict[str, str]:
     """The variable, or nothing where the strategy has no cluster."""
     cluster = {kind: [each.address for each in members] for kind, members in layout.cluster.items()}
@@ -49,6 +55,7 @@ def supervisor_plan(spec: JobSpec, layout: Layout, replica: Replica, back_end: J
         "batchSize": spec.batch_size,
         "devices": replica.devices,
         "exchange": None if spec.exchange.method == "native" else spec.exchange.to_json(),
+        "secretVariables": secret_variables(replica.template.main) or None,
     }
     if spec.checkpoint and replica.duty is Duty.TRAIN:
         plan["checkpoint"] = spec.checkpoint.to_json() | {"leads": replica is layout.leader}

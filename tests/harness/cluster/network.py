@@ -1,4 +1,7 @@
-"""The cluster's network: a bridge, and a namespace a node. There is no default route anywhere."""
+"""The cluster's network: a bridge, and a namespace a node. There is no default route anywhere.
+
+A second link joins the nodes directly, as a fabric for training would.
+"""
 
 from dataclasses import dataclass
 
@@ -7,6 +10,7 @@ from tests.harness.control_plane import SERVICE_RANGE
 
 BRIDGE = "10.200.0.1"
 POD_RANGE = "10.244.0.0/16"
+FABRIC = "fabric0"
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ def connect() -> None:
             *(_route_to(other) for other in NODES if other != node),
             options=("-netns", node.name),
         )
+    first, second = (node.name for node in NODES)
+    _ip(f"link add {FABRIC} type veth peer name {FABRIC} netns {second}", options=("-netns", first))
+    for number, node in enumerate(NODES, start=1):
+        address = f"address add 10.201.0.{number}/24 dev {FABRIC}"
+        _ip(address, f"link set {FABRIC} up", options=("-netns", node.name))
 
 
 def _route_to(node: Node) -> str:

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 from disttrain_trainer import plan
+from disttrain_trainer.supervisor import credentials
+from disttrain_trainer.supervisor.masking import Mask
 from disttrain_trainer.supervisor.processes import Processes
 from disttrain_trainer.supervisor.progress import Progress
 
@@ -23,9 +25,11 @@ _MAX_LISTENERS = 4
 
 
 class Control:
-    def __init__(self, job: plan.Plan, processes: Processes) -> None:
-        self.progress = Progress(job.attempt)
-        self._token = job.token
+    def __init__(self, job: plan.Plan, processes: Processes, mask: Mask) -> None:
+        self.progress = Progress(job.attempt, mask)
+        self.identity = credentials.identity(job.token, job.replica)
+        self.has_token = bool(job.token)
+        self._token, self._replica, self._mask = job.token, job.replica, mask
         self._processes = processes
         self._wanted = job.attempt
         self._stopped = 0
@@ -34,8 +38,10 @@ class Control:
         self._listeners: list[Callable[[], None]] = []
         self._changed = threading.Condition()
 
-    def admits(self, token: str) -> bool:
-        admitted = bool(self._token) and hmac.compare_digest(token.encode(), str(self._token).encode())
+    def admits(self, token: str, replica: str | None) -> bool:
+        """`replica` is the one that the request is meant for, if it says."""
+        meant = not (replica and self._replica) or replica == self._replica
+        admitted = meant and self.has_token and hmac.compare_digest(token.encode(), str(self._token).encode())
         if admitted:
             self._contact_time = time.monotonic()
         return admitted
@@ -82,7 +88,7 @@ class Control:
             if not self._is_wanted():
                 return False
         with self._changed:
-            finished, self.progress = self.progress, Progress(self._wanted)
+            finished, self.progress = self.progress, Progress(self._wanted, self._mask)
             self._changed.notify_all()
         finished.close()
         return True

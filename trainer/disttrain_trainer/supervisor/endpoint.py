@@ -1,7 +1,7 @@
 """The supervisor's HTTP interface (docs/protocol.md).
 
-Anyone may read records. Orders, output and stacks need the job's token. Connections are few, and all but a
-handful are short, so no client can make the supervisor grow.
+Without the job's token it tells only its identity. A supervisor that has no token serves records and takes no
+orders. Connections are few, and all but a handful are short, so no client can make the supervisor grow.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ _THREADS = 4
 _TIMEOUT_SECONDS = 5.0
 _REQUEST_LIMIT = 16 * 1024
 _TOKEN = re.compile(r"^authorization: *bearer +(\S+)", re.IGNORECASE | re.MULTILINE)
+_REPLICA = re.compile(r"^disttrain-replica: *(\S+)", re.IGNORECASE | re.MULTILINE)
+_QUESTIONS = ("records", "ending", "identity")
 
 
 def serve(listen: str, control: Control) -> None:
@@ -85,22 +87,23 @@ def _handle(connection: socket.socket, head: str, control: Control) -> None:
         error = "ask for /v1/records?cursor=N, where N is a whole number"
         _reply(connection, "400 Bad Request", {"error": error})
         return
-    token = _TOKEN.search(head)
-    admitted = control.admits(token[1] if token else "")
-    known = [("GET", "/v1/records"), ("GET", "/v1/ending"), *(("POST", f"/v1/{each}") for each in ORDERS)]
-    name = url.path.rpartition("/")[2]
+    token, replica = _TOKEN.search(head), _REPLICA.search(head)
+    admitted = control.admits(token[1] if token else "", replica[1] if replica else None)
+    folder, _, name = url.path.rpartition("/")
 
-    if (method, url.path) not in known:
+    if folder != "/v1" or name not in {"GET": _QUESTIONS, "POST": ORDERS}.get(method, ()):
         _reply(connection, "404 Not Found", {"error": "ask for GET /v1/records"})
-    elif name != "records" and not admitted:
-        _reply(connection, "403 Forbidden", {"error": "this needs the job's token"})
+    elif name == "identity":
+        _reply(connection, "200 OK", {"identity": control.identity})
+    elif not admitted and (control.has_token or name != "records"):
+        _reply(connection, "403 Forbidden", {"error": "this needs the job's token, and the right replica"})
     elif name == "ending":
         control.on_ending(lambda: _reply(connection, "200 OK", {}))
     else:
         added = {} if name == "records" else control.obey(name, attempt)
         progress = control.progress
         # Read first: totals that come with an ending must be final.
-        ending = progress.ending if admitted else {}
+        ending = progress.ending
         _reply(connection, "200 OK", {**progress.since(cursor), **ending, **added})
 
 

@@ -6,18 +6,15 @@ its own ranks have succeeded, pod 0 keeps the rendezvous until the other pods ar
 
 from __future__ import annotations
 
-import fcntl
 import ipaddress
 import socket
-import struct
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, Callable, NamedTuple
 
 from disttrain_trainer.console import say
 from disttrain_trainer.plan import VARIABLE, PlanError
-from disttrain_trainer.supervisor import rendezvous
+from disttrain_trainer.supervisor import credentials, interfaces, rendezvous
 
 # Waits for the given seconds; False once the replica has been told to stop.
 Pause = Callable[[float], bool]
@@ -28,7 +25,6 @@ _TIMEOUT_SECONDS = 300
 _LINGER_SECONDS = 10.0
 _POLL_SECONDS = 0.2
 _FIRST_REMINDER_SECONDS = 10.0
-_SIOCGIFADDR = 0x8915
 
 
 class Layout(NamedTuple):
@@ -64,13 +60,19 @@ class Layout(NamedTuple):
 class Pod:
     """This pod's part in a Horovod job: `join`, run the ranks, `leave`."""
 
-    def __init__(self, layout: Layout, pause: Pause) -> None:
+    def __init__(
+        self, layout: Layout, pause: Pause, token: str | None = None, hosts_file: str | None = None
+    ) -> None:
+        """`hosts_file` is this host's own, and ours to change."""
         self._layout = layout
         self._pause = pause
+        self._key = credentials.rendezvous_key(token)
+        self._hosts_file = hosts_file
         # A lone pod has no need of its name in DNS, nor of an open port.
         self._host = layout.host if layout.pods > 1 else "127.0.0.1"
-        self._address: str | None = None
-        _check_hostname(across_hosts=not _is_loopback(self._host))
+        self._client: rendezvous.Client | None = None
+        if not hosts_file:
+            _check_hostname(across_hosts=not _is_loopback(self._host))
         self._server = self._serve() if layout.pod == 0 else None
 
     def join(self, environment: Mapping[str, str]) -> list[dict[str, str]]:
@@ -78,9 +80,13 @@ class Pod:
         started, reminder = time.monotonic(), _FIRST_REMINDER_SECONDS
         while True:
             address = _resolve(self._host)
-            if address and rendezvous.arrive(address, self._layout.port, self._layout.pod):
-                self._address = address
-                return rank_variables(self._layout, address, environment)
+            client = rendezvous.Client(address, self._layout.port, self._key) if address else None
+            if client and client.arrive(self._layout.pod):
+                self._client = client
+                ranks = rank_variables(self._layout, client, environment)
+                if self._hosts_file:
+                    interfaces.point_host_name_at(ranks[0]["HOROVOD_GLOO_IFACE"], self._hosts_file)
+                return ranks
             if time.monotonic() - started > reminder:
                 reminder *= 2
                 cause = "" if address else ", whose name has no IPv4 address yet"
@@ -89,8 +95,8 @@ class Pod:
                 return []
 
     def leave(self, succeeded: bool) -> None:
-        if self._address:
-            rendezvous.leave(self._address, self._layout.port, self._layout.pod)
+        if self._client:
+            self._client.leave(self._layout.pod)
         if self._server:
             deadline = time.monotonic() + (_LINGER_SECONDS if succeeded else 0)
             while not self._server.roll.all_left.is_set() and time.monotonic() < deadline:
@@ -101,7 +107,7 @@ class Pod:
     def _serve(self) -> rendezvous.Rendezvous:
         host = self._host if _is_loopback(self._host) else ""
         try:
-            return rendezvous.Rendezvous(host, self._layout.port, self._layout.pods)
+            return rendezvous.Rendezvous(host, self._layout.port, self._layout.pods, self._key)
         except OSError as error:
             raise PlanError(
                 f"cannot serve Horovod's rendezvous on port {self._layout.port}: {error.strerror}. "
@@ -109,15 +115,17 @@ class Pod:
             ) from None
 
 
-def rank_variables(layout: Layout, address: str, environment: Mapping[str, str]) -> list[dict[str, str]]:
+def rank_variables(
+    layout: Layout, client: rendezvous.Client, environment: Mapping[str, str]
+) -> list[dict[str, str]]:
     """Each rank's place in the job, and defaults for the tunables that `environment` leaves unset."""
     shared = {
         "HOROVOD_GLOO_TIMEOUT_SECONDS": environment.get("HOROVOD_GLOO_TIMEOUT_SECONDS") or _TIMEOUT_SECONDS,
-        "HOROVOD_GLOO_IFACE": environment.get("HOROVOD_GLOO_IFACE") or _interface_towards(address),
+        "HOROVOD_GLOO_IFACE": environment.get("HOROVOD_GLOO_IFACE") or interfaces.towards(client.host),
         "HOROVOD_CONTROLLER": "gloo",
         "HOROVOD_CPU_OPERATIONS": "gloo",
         # An address, because Horovod would look a name up again at each of its polls.
-        "HOROVOD_GLOO_RENDEZVOUS_ADDR": address,
+        "HOROVOD_GLOO_RENDEZVOUS_ADDR": client.address_for_horovod,
         "HOROVOD_GLOO_RENDEZVOUS_PORT": layout.port,
         # Only a label, by which the ranks of one pod find each other.
         "HOROVOD_HOSTNAME": f"pod-{layout.pod}",
@@ -140,25 +148,8 @@ def _check_hostname(across_hosts: bool) -> None:
     if address is None or (across_hosts and _is_loopback(address)):
         raise PlanError(
             f"Horovod tells its peers the address of this host's name, and {name!r} resolves to "
-            f"{address or 'nothing'}. Map the name to the host's own address in /etc/hosts; "
-            "in a pod, turn hostNetwork off"
+            f"{address or 'nothing'}. Map the name to the host's own address in /etc/hosts"
         )
-
-
-def _interface_towards(address: str) -> str:
-    """Name the interface whose address this host sends from to reach `address`."""
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        # Connecting a datagram socket picks the route and sends nothing.
-        probe.connect((address, 9))
-        source = probe.getsockname()[0]
-        for _, name in socket.if_nameindex():
-            with suppress(OSError):
-                request = struct.pack("40s", name.encode())
-                if socket.inet_ntoa(fcntl.ioctl(probe, _SIOCGIFADDR, request)[20:24]) == source:
-                    return name
-    raise PlanError(
-        f"no interface has {source} as its first address: name the right one in HOROVOD_GLOO_IFACE"
-    )
 
 
 def _resolve(host: str) -> str | None:

@@ -6,16 +6,17 @@ finished has no name; starting early costs at worst the delay that the wait is t
 
 from __future__ import annotations
 
+import http.client
 import ipaddress
 import socket
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from disttrain_trainer import plan
 from disttrain_trainer.console import say
-from disttrain_trainer.supervisor import dns
+from disttrain_trainer.supervisor import credentials, dns
 
 PATIENCE_SECONDS = 600.0
 _REMINDER_SECONDS = 30.0
@@ -109,14 +110,17 @@ def wait(hosts: list[str], names: Names, pause: Callable[[float], bool]) -> None
                 return
 
 
-def outwait_old_addresses(hosts: list[str], names: Names, port: int, pause: Callable[[float], bool]) -> None:
-    """Wait until each name leads to a supervisor on `port`.
+def outwait_old_addresses(
+    hosts: list[str], names: Names, port: int, token: str | None, pause: Callable[[float], bool]
+) -> None:
+    """Wait until each name leads to its own replica's supervisor on `port`.
 
-    DNS goes on giving the address of a pod that has been replaced, and TensorFlow does not ask twice.
+    DNS goes on giving the address of a pod that has been replaced, and TensorFlow does not ask twice. Under
+    `hostNetwork` that address is a node's, where another replica or another job may be listening by now.
     """
     for host in hosts:
         deadline = time.monotonic() + _CACHE_SECONDS
-        while not _is_address(host) and not _is_listening(host, port):
+        while not _is_address(host) and not _leads_to_its_replica(host, port, token):
             if time.monotonic() >= deadline:
                 say(f"{host} does not answer on port {port}; starting regardless")
                 return
@@ -127,9 +131,15 @@ def outwait_old_addresses(hosts: list[str], names: Names, port: int, pause: Call
                 deadline = time.monotonic() + _CACHE_SECONDS
 
 
-def _is_listening(host: str, port: int) -> bool:
-    with suppress(OSError), socket.create_connection((host, port), timeout=1):
-        return True
+def _leads_to_its_replica(host: str, port: int, token: str | None) -> bool:
+    """`host` starts with JOB-ROLE-INDEX. The token is not sent, since anyone may be there."""
+    replica = "-".join(host.partition(".")[0].split("-")[-2:])
+    connection = http.client.HTTPConnection(host, port, timeout=1)
+    with suppress(OSError, http.client.HTTPException), closing(connection):
+        connection.request("GET", "/v1/identity")
+        answer = connection.getresponse()
+        # A supervisor of an earlier release does not know the question.
+        return answer.status == 404 or credentials.identity(token, replica).encode() in answer.read(1024)
     return False
 
 

@@ -14,11 +14,13 @@ from typing import Any
 from disttrain_trainer import ledger, plan, stacks
 from disttrain_trainer.console import say
 from disttrain_trainer.supervisor import linux, ranks, vitals
+from disttrain_trainer.supervisor.masking import Mask
 
 
 class Progress:
-    def __init__(self, attempt: int | None = None) -> None:
+    def __init__(self, attempt: int | None = None, mask: Mask | None = None) -> None:
         self.attempt = attempt
+        self._mask = mask or Mask()
         self.state = "waiting"
         # How the command ended, while the supervisor waits for orders.
         self.ending: dict[str, Any] = {}
@@ -50,7 +52,7 @@ class Progress:
 
     def stacks(self) -> list[str]:
         """Print every rank's stacks, and return them in brief."""
-        dumps = vitals.stacks_of(self._stack_files)
+        dumps = [self._mask.text(each) for each in vitals.stacks_of(self._stack_files)]
         for rank, dump in enumerate(dumps):
             say(f"the stacks of process {rank}:\n{dump or 'It does not answer.'}")
         return [vitals.in_brief(each) for each in dumps]
@@ -58,7 +60,7 @@ class Progress:
     def note(self, text: str) -> None:
         """Say a sentence on standard error and in the report."""
         self._notes.append(text)
-        say(text)
+        say(self._mask.text(text))
 
     @contextmanager
     def guard(self, activity: str) -> Iterator[None]:
@@ -116,7 +118,7 @@ class Progress:
             },
             "source": None,
             "tuning": self.tuning,
-            "notes": list(dict.fromkeys(notes)),
+            "notes": list(dict.fromkeys(map(self._mask.text, notes))),
             **(facts[0] if facts else {}),
             **({"signals": signals} if signals else {}),
         }

@@ -3,17 +3,21 @@
 Ranks PUT and GET `/<scope>/<key>`, and each DELETEs `/<scope>/<its rank>` once it has met its peers. Values
 are opaque bytes, never decoded, and both their size and their sum are bounded. A supervisor PUTs `/pods/<n>`
 when ready, and DELETEs it once its ranks end.
+
+Horovod's client sends no header of ours, but it makes its URLs as `http://ADDRESS:PORT/...` from variables
+that we set. So the job's key travels in the address, and every path starts with `/<the key>:<port>`.
 """
 
 from __future__ import annotations
 
+import hmac
 import http.client
 import re
 import socketserver
 import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any
+from typing import Any, NamedTuple
 
 # A rank publishes about 130 bytes for each of its peers, so these allow for over a thousand ranks.
 MAX_VALUE_BYTES = 1 << 20
@@ -105,8 +109,11 @@ class Rendezvous(socketserver.ThreadingTCPServer):
     # Every waiting rank opens a new connection each 10 ms.
     request_queue_size = 1024
 
-    def __init__(self, host: str, port: int, pods: int, capacity: int = MAX_STORE_BYTES) -> None:
+    def __init__(
+        self, host: str, port: int, pods: int, key: str = "", capacity: int = MAX_STORE_BYTES
+    ) -> None:
         super().__init__((host, port), _Handler)
+        self.prefix = Client(host, self.server_address[1], key).prefix
         self.store = Store(capacity)
         self.roll = Roll(pods)
         threading.Thread(target=self.serve_forever, args=(0.1,), name="rendezvous", daemon=True).start()
@@ -122,6 +129,17 @@ class Rendezvous(socketserver.ThreadingTCPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: Rendezvous
     timeout = _TIMEOUT_SECONDS
+
+    def parse_request(self) -> bool:
+        """Refuse a request without the job's key, whatever its method, before its body is read."""
+        if not super().parse_request():
+            return False
+        prefix = self.server.prefix
+        given, self.path = self.path[: len(prefix)], self.path[len(prefix) :]
+        admitted = hmac.compare_digest(given.encode(), prefix.encode())
+        if not admitted:
+            self._reply(HTTPStatus.FORBIDDEN)
+        return admitted
 
     def do_GET(self) -> None:
         value = self.server.store.get(self.path)
@@ -169,22 +187,36 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-def arrive(host: str, port: int, pod: int) -> bool:
-    """Put `pod` on the roll. Return whether the rendezvous answered that every pod is there."""
-    return _request("PUT", host, port, pod) == HTTPStatus.OK
+class Client(NamedTuple):
+    """The way to a job's rendezvous. With no key, it is open to all."""
 
+    host: str
+    port: int
+    key: str = ""
 
-def leave(host: str, port: int, pod: int) -> None:
-    """Tell the rendezvous, if it is still there, that `pod` needs it no longer."""
-    _request("DELETE", host, port, pod)
+    @property
+    def prefix(self) -> str:
+        return f"/{self.key}:{self.port}" if self.key else ""
 
+    @property
+    def address_for_horovod(self) -> str:
+        """Horovod adds `:PORT`, which completes the prefix."""
+        return f"{self.host}:{self.port}/{self.key}" if self.key else self.host
 
-def _request(method: str, host: str, port: int, pod: int) -> int | None:
-    connection = http.client.HTTPConnection(host, port, timeout=2)
-    try:
-        connection.request(method, f"/pods/{pod}")
-        return connection.getresponse().status
-    except (OSError, http.client.HTTPException):
-        return None
-    finally:
-        connection.close()
+    def arrive(self, pod: int) -> bool:
+        """Put `pod` on the roll. Return whether the rendezvous answered that every pod is there."""
+        return self._request("PUT", pod) == HTTPStatus.OK
+
+    def leave(self, pod: int) -> None:
+        """Tell the rendezvous, if it is still there, that `pod` needs it no longer."""
+        self._request("DELETE", pod)
+
+    def _request(self, method: str, pod: int) -> int | None:
+        connection = http.client.HTTPConnection(self.host, self.port, timeout=2)
+        try:
+            connection.request(method, f"{self.prefix}/pods/{pod}")
+            return connection.getresponse().status
+        except (OSError, http.client.HTTPException):
+            return None
+        finally:
+            connection.close()

@@ -13,7 +13,7 @@ from typing import Any
 
 from disttrain_trainer import boot, budget, plan
 from disttrain_trainer.console import say
-from disttrain_trainer.supervisor import cgroup, endpoint, final, horovod, peers, tuning, usage
+from disttrain_trainer.supervisor import cgroup, endpoint, final, horovod, masking, peers, tuning, usage
 from disttrain_trainer.supervisor.control import Control
 from disttrain_trainer.supervisor.output import Output
 from disttrain_trainer.supervisor.processes import Processes
@@ -22,9 +22,10 @@ from disttrain_trainer.supervisor.progress import Progress
 
 def supervise(command: list[str], job: plan.Plan, launched: bool) -> int:
     """Run `command` to its end. `launched` means that DistTrain started this process."""
-    output = Output(whole_lines=job.processes > 1)
+    mask = masking.Mask.of(job, os.environ)
+    output = Output(whole_lines=job.processes > 1, mask=mask)
     processes = Processes(output, end_with_parent=launched, stop_grace=job.stop_grace_seconds)
-    control = Control(job, processes)
+    control = Control(job, processes, mask)
     if job.listen:
         with control.progress.guard(f"Serving step records on {job.listen}"):
             endpoint.serve(job.listen, control)
@@ -61,10 +62,11 @@ def _run(
         names = peers.Names.of_this_machine()
         peers.wait(hosts, names, processes.pause)
         if job.listen and (job.attempt or 1) > 1:
-            peers.outwait_old_addresses(hosts, names, int(job.listen.rpartition(":")[2]), processes.pause)
+            port = int(job.listen.rpartition(":")[2])
+            peers.outwait_old_addresses(hosts, names, port, job.token, processes.pause)
 
     # What each copy of the command gets on top of `environment`.
-    pod = horovod.Pod(layout, processes.pause) if layout else None
+    pod = horovod.Pod(layout, processes.pause, job.token, job.hosts_file) if layout else None
     ranks = pod.join(environment) if pod else [{}]
 
     environments = [{**environment, **rank} for rank in ranks]
@@ -86,10 +88,10 @@ def _run(
 
 
 def _environment(job: plan.Plan) -> dict[str, str]:
-    environment = dict(os.environ)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(masking.PREFIX)}
     if job.tf_config:
         environment["TF_CONFIG"] = plan.expand_tf_config(job.tf_config)
-    environment[plan.VARIABLE] = job.to_json()
+    environment[plan.VARIABLE] = job._replace(token=None).to_json()
     if job.attempt:
         environment["DISTTRAIN_ATTEMPT"] = str(job.attempt)
     environment.setdefault("PYTHONUNBUFFERED", "1")

@@ -60,6 +60,7 @@ generate: $(DEV) ## Write the generated files
 	mv .venv/crd.yaml helm/disttrain/definitions/crd.yaml
 	"$(BIN)/python" -m monitoring
 	"$(BIN)/python" -m helm.generate
+	"$(BIN)/python" -m reference
 
 # The smaller locks follow the largest, so the image and the demo run the versions that were tested.
 LOCK_FLAGS := --quiet --python-version 3.11 --generate-hashes --no-annotate --custom-compile-command "make lock"

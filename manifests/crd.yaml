@@ -77,6 +77,26 @@ spec:
                   type: string
                 type: array
                 description: Arguments to the command.
+              code:
+                properties:
+                  configMap:
+                    description: A ConfigMap in the job's namespace, with the files as a zip under the key `code.zip`.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  unlessInImage:
+                    default: []
+                    description: Scripts (`train.py`) and modules (`-m tasks.train`). An image that has one runs
+                      its own files.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
+                required:
+                - configMap
+                type: object
+                description: Files among which the command runs. `disttrain submit` sets it to those beside the
+                  manifest.
               env:
                 items:
                   properties:
@@ -808,6 +828,9 @@ spec:
             - rule: 'has(self.args) ? has(oldSelf.args) && self.args == oldSelf.args : !has(oldSelf.args)'
               message: cannot change once the job exists; delete the job and apply it again
               fieldPath: .args
+            - rule: 'has(self.code) ? has(oldSelf.code) && self.code == oldSelf.code : !has(oldSelf.code)'
+              message: cannot change once the job exists; delete the job and apply it again
+              fieldPath: .code
             - rule: 'has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)'
               message: cannot change once the job exists; delete the job and apply it again
               fieldPath: .env

@@ -101,7 +101,7 @@ def test_a_log_in_lines_of_json_is_not_taken_for_a_damaged_report(diagnose, name
 def test_a_counted_job_with_no_finding_yet_is_not_told_to_turn_counting_on(monkeypatch, phase):
     meter = running(record(input=75, compute=25))
     annotated(meter).phase = phase
-    monkeypatch.setattr("disttrain.cli.diagnose.on_cluster", lambda *_: meter.job.to_json())
+    monkeypatch.setattr("disttrain.client.Client.get", lambda *_: meter.job)
     [found] = findings(CliRunner().invoke(main, ["diagnose", "job", "-o", "json"]))
     assert (found["code"], found["fix"]) == ("Inconclusive", "Ask again once it has trained for 20 s.")
     assert f"{phase} after 100 steps" in found["evidence"]

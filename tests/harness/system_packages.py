@@ -15,11 +15,14 @@ _PROGRAMS = {
     "containerd": "containerd",
     "containernetworking-plugins": "/usr/lib/cni/bridge",
     "debootstrap": "debootstrap",
+    "fish": "fish",
+    "git": "git",
     "g++": "g++",
     "iproute2": "ip",
     "iptables": "iptables",
     "runc": "runc",
     "util-linux": "setpriv",
+    "zsh": "zsh",
 }
 
 

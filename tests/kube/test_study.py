@@ -33,6 +33,7 @@ def assert_nothing_is_left(space):
     assert space.get("dtj")["items"] == []
     assert "baselines" not in space.kubectl("get", "configmaps").stdout
     wait_until(lambda: not space.pods(), "the pods to go")
+    wait_until(lambda: "-code-" not in space.kubectl("get", "configmaps").stdout, "the files to go")
 
 
 def test_a_running_trial_is_stopped_with_its_report_and_a_short_one_ends(space, tmp_path):
@@ -59,10 +60,13 @@ def test_a_running_trial_is_stopped_with_its_report_and_a_short_one_ends(space, 
 
 
 def test_ctrl_c_deletes_the_trial_which_would_also_go_by_itself(space, tmp_path):
-    study = start(space, tmp_path, "--workers=1,2")
+    (tmp_path / "train.py").touch()
+    study = start(space, tmp_path, "--workers=1,2", "--image=other:1")
     pod_of(space, 1)
     [trial] = space.get("dtj")["items"]
     assert {"activeDeadlineSeconds", "ttlSecondsAfterFinished"} <= trial["spec"]["runPolicy"].keys()
+    assert trial["spec"]["image"] == "other:1"
+    wait_until(lambda: trial["spec"]["code"]["configMap"] in space.kubectl("get", "cm").stdout, "its files")
     study.send_signal(signal.SIGINT)
     output, _ = study.communicate(timeout=60)
     assert (study.returncode, json.loads(output)["trials"]) == (130, [])

@@ -42,5 +42,5 @@ def test_the_manual_names_every_metric_and_no_other():
     registry = CollectorRegistry()
     registry.register(JobCollector(list))
     served = (generate_latest(registry) + generate_latest(health.REGISTRY)).decode()
-    named = re.findall(r"`(disttrain_\w+)`", (ROOT / "docs/metrics.md").read_text())
+    named = re.findall(r"`(disttrain_\w+)`", (ROOT / "docs/reference/metrics.md").read_text())
     assert set(named) == set(re.findall(r"^# TYPE (\w+)", served, re.MULTILINE))

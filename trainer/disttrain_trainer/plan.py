@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     secret_paths: list[str] | None = None
     hosts_file: str | None = None
     checkpoint: dict[str, Any] | None = None
+    code: dict[str, Any] | None = None
 
     @property
     def processes(self) -> int:
@@ -66,6 +67,7 @@ _KEYS: dict[str, tuple[str, Any, str]] = {
     "secretPaths": ("secret_paths", list, "a list"),
     "hostsFile": ("hosts_file", str, "text"),
     "checkpoint": ("checkpoint", dict, "an object"),
+    "code": ("code", dict, "an object"),
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from disttrain import __version__
-from disttrain.cli import cluster, diagnose, manifests, operator, run, study
+from disttrain.cli import cluster, completion, diagnose, manifests, operator, run, study
 from disttrain.errors import InputError
 
 
@@ -48,5 +48,6 @@ for _command in (
     diagnose.diagnose,
     study.study,
     operator.operator,
+    completion.completion,
 ):
     main.add_command(_command)

@@ -1,68 +1,60 @@
-"""The commands that talk to a cluster."""
+"""The commands that talk to a cluster, through the Python client."""
 
-import asyncio
 import sys
 import time
-from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
 from disttrain.cli import options
-from disttrain.cli.manifests import read_jobs
-from disttrain.kube import objects
+from disttrain.spec.job import DistTrainJob
 from disttrain.spec.model import Json
 from disttrain.spec.report import Phase
 from disttrain.spec.status import Progress, Status
 
 if TYPE_CHECKING:
-    from disttrain.kube.client import Client
+    from disttrain.client import Client
 
-T = TypeVar("T")
 _OPERATOR_PATIENCE_SECONDS = 15
 
 
-def on_cluster(context: str | None, namespace: str | None, action: Callable[["Client"], Awaitable[T]]) -> T:
-    from disttrain.kube.api import ApiError, connect, explained
-    from disttrain.kube.client import Client
+def client_for(namespace: str | None, context: str | None) -> "Client":
+    from disttrain.client import Client
 
-    async def connected() -> T:
-        async with connect(context) as api:
-            return await action(Client(api, namespace))
-
-    try:
-        return asyncio.run(connected())
-    except ApiError as error:
-        raise explained(error) from None
+    return Client(namespace, context)
 
 
 @click.command()
 @options.file
 @click.option("--wait", is_flag=True, help="Follow the job to its end, and exit with 1 if it fails.")
+@options.image
+@options.code
 @options.namespace
 @options.context
 @options.text_or_json
-def submit(file: str, wait: bool, namespace: str | None, context: str | None, output: str) -> None:
-    """Create the job in FILE on the cluster."""
-    jobs = read_jobs(file)
-    for _, layout, notes in jobs:
-        objects.check(layout)
-        options.print_notes(notes)
+def submit(
+    file: str,
+    wait: bool,
+    image: str | None,
+    code: bool | None,
+    namespace: str | None,
+    context: str | None,
+    output: str,
+) -> None:
+    """Create the job in FILE on the cluster, and send the files beside it.
 
-    async def action(client: "Client") -> None:
-        created = await client.submit([job for job, _, _ in jobs])
-        for job in created:
-            metadata = job["metadata"]
-            click.echo(
-                f"Created {metadata['name']} in namespace {metadata['namespace']}.", err=output == "json"
-            )
-        if wait:
-            await _follow(client, created, output)
-        elif output == "json":
-            options.print_json(options.one_or_all([_row(job) for job in created]))
-
-    on_cluster(context, namespace, action)
+    Hidden and git-ignored files are left out, and the rest must zip to 1 MiB. A job that has its files and
+    names no image gets a stock TensorFlow image.
+    """
+    client = client_for(namespace, context)
+    created = client.submit_all(file, image=image, code=code)
+    for job in created:
+        click.echo(f"Created {job.name} in namespace {job.namespace}.", err=output == "json")
+    if wait:
+        _follow(client, created, output)
+    elif output == "json":
+        options.print_json(options.one_or_all([_row(job) for job in created]))
 
 
 @click.command("list")
@@ -74,10 +66,7 @@ def list_jobs(all_namespaces: bool, namespace: str | None, context: str | None, 
     """List the jobs on the cluster."""
     from disttrain.cli.display import table
 
-    rows = [
-        _row(job)
-        for job in on_cluster(context, namespace, lambda client: client.jobs(everywhere=all_namespaces))
-    ]
+    rows = [_row(job) for job in client_for(namespace, context).jobs(all_namespaces=all_namespaces)]
     if output == "json":
         options.print_json(rows)
     elif not rows:
@@ -91,21 +80,18 @@ def list_jobs(all_namespaces: bool, namespace: str | None, context: str | None, 
 
 
 @click.command()
-@click.argument("name")
+@options.name
 @options.namespace
 @options.context
 @options.text_or_json
 def watch(name: str, namespace: str | None, context: str | None, output: str) -> None:
     """Follow a job to its end and print its report. Exit with 1 if it fails."""
-
-    async def action(client: "Client") -> None:
-        await _follow(client, [await client.job(name)], output)
-
-    on_cluster(context, namespace, action)
+    client = client_for(namespace, context)
+    _follow(client, [client.get(name)], output)
 
 
 @click.command()
-@click.argument("name")
+@options.name
 @click.option("-r", "--replica", help="Such as worker-1. By default, the first.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing as the replica writes.")
 @click.option("--tail", type=click.IntRange(min=0), help="Start this many lines from the end.")
@@ -115,44 +101,40 @@ def logs(
     name: str, replica: str | None, follow: bool, tail: int | None, namespace: str | None, context: str | None
 ) -> None:
     """Print the output of one of a job's replicas."""
-
-    async def action(client: "Client") -> None:
-        async for chunk in client.logs(name, replica, follow=follow, tail=tail):
-            sys.stdout.buffer.write(chunk)
-            sys.stdout.buffer.flush()
-
-    on_cluster(context, namespace, action)
+    for chunk in client_for(namespace, context).raw_logs(name, replica, follow=follow, tail=tail):
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
 
 
 @click.command()
-@click.argument("name")
+@options.name
 @options.namespace
 @options.context
 @options.text_or_json
 def delete(name: str, namespace: str | None, context: str | None, output: str) -> None:
     """Delete a job, with its pods, their logs and its report."""
-    on_cluster(context, namespace, lambda client: client.delete(name))
+    client_for(namespace, context).delete(name)
     if output == "json":
         options.print_json({"name": name, "deleted": True})
     else:
         click.echo(f"Deleted {name}.")
 
 
-async def _follow(client: "Client", jobs: list[Json], output: str) -> None:
+def _follow(client: "Client", jobs: list[DistTrainJob], output: str) -> None:
     from disttrain.cli.display import Display
 
     results: list[Status] = []
     for job in jobs:
         warn_at = time.monotonic() + _OPERATOR_PATIENCE_SECONDS
         with Display(to_stderr=output == "json") as display:
-            async for status in client.follow(job):
+            for status in client.follow(job):
                 display.progress(status, status.progress or Progress())
                 if not status.conditions and time.monotonic() > warn_at:
                     display.say(
                         "No operator has taken the job up. Check that DistTrain's operator is running."
                     )
                     warn_at = float("inf")
-        display.summary(job["metadata"]["name"], status)
+        display.summary(job.name, status)
         results.append(status)
     if output == "json":
         documents = [each.report.to_document() if each.report else each.to_json() for each in results]
@@ -161,18 +143,17 @@ async def _follow(client: "Client", jobs: list[Json], output: str) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _row(job: Json) -> Json:
-    status = job.get("status", {})
-    progress = status.get("progress", {})
+def _row(job: DistTrainJob) -> Json:
+    progress = job.status.progress
     return {
-        "namespace": job["metadata"]["namespace"],
-        "name": job["metadata"]["name"],
-        "strategy": job["spec"]["strategy"],
-        "phase": status.get("phase", Phase.PENDING),
-        "workers": status.get("workers"),
-        "steps": progress.get("steps"),
-        "examplesPerSecond": progress.get("examplesPerSecond"),
-        "created": job["metadata"]["creationTimestamp"],
+        "namespace": job.namespace,
+        "name": job.name,
+        "strategy": job.spec.strategy,
+        "phase": job.status.phase,
+        "workers": job.status.workers,
+        "steps": progress and progress.steps,
+        "examplesPerSecond": progress and progress.examples_per_second,
+        "created": job.metadata.to_json()["creationTimestamp"],
     }
 
 

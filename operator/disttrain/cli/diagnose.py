@@ -5,11 +5,10 @@ from pathlib import Path
 import click
 
 from disttrain import diagnosis
-from disttrain.cli import options, saved
-from disttrain.cli.cluster import on_cluster
+from disttrain.cli import completion, options, saved
+from disttrain.cli.cluster import client_for
 from disttrain.errors import InputError
-from disttrain.spec.model import Json
-from disttrain.spec.parse import parse_job
+from disttrain.spec.job import DistTrainJob
 from disttrain.spec.report import Finding, Report
 from disttrain.spec.status import Progress, Status
 from disttrain.telemetry.standing import APPEARS_AFTER_SECONDS
@@ -19,7 +18,7 @@ _SHOWN = {"name", "examples_per_second", "steps_per_second", "budget", "findings
 
 
 @click.command()
-@click.argument("subject", metavar="NAME|REPORT.json|LOGFILE")
+@click.argument("subject", metavar="NAME|REPORT.json|LOGFILE", shell_complete=completion.jobs_or_files)
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page here.")
 @options.namespace
 @options.context
@@ -37,7 +36,7 @@ def diagnose(
     if saved.is_meant(subject):
         reports = saved.read(subject)
     else:
-        reports = [_report_of(on_cluster(context, namespace, lambda client: client.job(subject)))]
+        reports = [_report_of(client_for(namespace, context).get(subject))]
     if html:
         _write_page(html, reports)
     if output == "json":
@@ -50,9 +49,8 @@ def diagnose(
         display.diagnosis(report.budget, report.findings)
 
 
-def _report_of(stored: Json) -> Report:
+def _report_of(job: DistTrainJob) -> Report:
     """A job that still runs has no report yet, but its status has the findings so far."""
-    job = parse_job(stored)
     status, progress = job.status, job.status.progress or Progress()
     report = status.report or Report(
         name=job.name,

@@ -14,6 +14,11 @@ from disttrain.spec.model import Json
 from disttrain.topology import lay_out
 from disttrain.topology.layout import Layout
 
+_NO_IMAGE = (
+    "There is no spec.image, which kubectl needs. `disttrain submit` takes --image, "
+    "or uses a stock TensorFlow image if the script lies beside the manifest."
+)
+
 
 def read_jobs(file: str) -> list[tuple[DistTrainJob, Layout, list[str]]]:
     """Every job in the file, checked, with its layout and all notes on it."""
@@ -45,7 +50,7 @@ def validate(file: str, output: str) -> None:
         try:
             objects.check(layout)
         except InputError:
-            notes.append("There is no spec.image, so the job can run here but not on a cluster.")
+            notes.append(_NO_IMAGE)
         results.append({"name": job.name, "strategy": job.spec.strategy, "notes": notes})
         if output == "text":
             options.print_notes(notes)

@@ -6,12 +6,21 @@ from pathlib import Path
 
 import click
 
+from disttrain.cli import completion
 from disttrain.errors import InputError
 from disttrain.kube import gpus
 
 PORT = click.IntRange(1, 65535)
 
-file = click.argument("file")
+file = click.argument("file", shell_complete=completion.files)
+name = click.argument("name", shell_complete=completion.jobs)
+image = click.option("--image", metavar="NAME", help="The image for every role, in place of the manifest's.")
+code = click.option(
+    "--code/--no-code",
+    default=None,
+    help="Send the files beside FILE, and run those. By default they are sent if the command's script is "
+    "among them, and run unless the image has that script.",
+)
 namespace = click.option(
     "-n", "--namespace", help="The namespace. By default, the one that kubectl would use."
 )

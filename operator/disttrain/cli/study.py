@@ -4,13 +4,13 @@ import asyncio
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from disttrain.cli import options
-from disttrain.cli.cluster import on_cluster
 from disttrain.cli.interrupts import INTERRUPTED, on_interrupt
 from disttrain.errors import InputError
 from disttrain.spec.job import DistTrainJob
@@ -20,7 +20,6 @@ from disttrain.study.gauge import Limits
 from disttrain.study.result import Axis, Study
 
 if TYPE_CHECKING:
-    from disttrain.kube.client import Client
     from disttrain.study.trials import Backend
 
 _SECONDS = click.IntRange(1, 7 * 86_400)
@@ -66,6 +65,8 @@ def _sizes(context: click.Context, option: click.Parameter, text: str | None) ->
     show_default=True,
     help="Recommend no size below this, in percent.",
 )
+@options.image
+@options.code
 @options.namespace
 @options.context
 @options.text_or_json
@@ -79,6 +80,8 @@ def study(
     trial_seconds: int,
     start_seconds: int,
     min_efficiency: int,
+    image: str | None,
+    code: bool | None,
     namespace: str | None,
     context: str | None,
     output: str,
@@ -94,21 +97,29 @@ def study(
         raise InputError(f"--{axis}: one size has nothing to be compared with; give several, such as 1,2,4")
     if (namespace or context) and not cluster:
         raise InputError("--namespace, --context: the trials would run on this machine; add --cluster")
+    if (image or code) and not cluster:
+        raise InputError("--image, --code: the trials would run on this machine; add --cluster")
     options.check_writable("--html", html)
     job = _the_job(file)
     variants, limits = sizes.variants(job, axis, chosen), Limits(start_seconds, trial_seconds)
     unrun = _to_forecast(job, axis, chosen, forecast)
     result = Study(name=job.name, strategy=job.spec.strategy, axis=axis, trials=[])
 
-    async def on_client(client: "Client") -> tuple["Backend", bool]:
+    async def on_cluster() -> tuple["Backend", bool]:
+        from disttrain.kube.client import connected
         from disttrain.study.cluster import ClusterBackend
+        from disttrain.submission import folder_of, prepare
 
-        backend = ClusterBackend(client, variants, limits)
-        await backend.check()
-        return backend, await _run(backend, result)
+        note = cache(lambda text: options.print_notes([text]))
+        prepared = prepare(
+            [each.job for each in variants], folder_of(file), image=image, code=code, note=note
+        )
+        async with connected(namespace, context) as client:
+            backend = ClusterBackend(client, variants, await client.check(prepared, note), limits)
+            return backend, await _run(backend, result)
 
     if cluster:
-        backend, interrupted = on_cluster(context, namespace, on_client)
+        backend, interrupted = asyncio.run(on_cluster())
     else:
         from disttrain.study.local import LocalBackend
 

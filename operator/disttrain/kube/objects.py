@@ -3,7 +3,7 @@
 import copy
 
 from disttrain.errors import InputError
-from disttrain.kube import gpus, injection, labels, network, schedulers, secrecy
+from disttrain.kube import code, gpus, injection, labels, network, schedulers, secrecy
 from disttrain.kube.site import Site
 from disttrain.spec import names
 from disttrain.spec.job import DistTrainJob, Strategy
@@ -141,6 +141,10 @@ def _set_command(job: DistTrainJob, layout: Layout, replica: Replica, spec: Json
             place["required"] = True
         if by_pattern:
             place["tfConfig"] = plan.tf_config_pattern(layout, replica, cluster_addresses(job))
+        if job.spec.code:
+            place["code"] = code.plan(job.spec.code)
+            for volume, mount in code.volumes(job.spec.code):
+                _mount(spec, main, volume, mount)
         env |= plan.supervisor_plan(job.spec, layout, replica, place)
         command = injection.wrap(command, needed=needed, final_file=final_file)
         volume = {"name": injection.VOLUME, "configMap": {"name": injection.config_map_name(job)}}

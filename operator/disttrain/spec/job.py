@@ -80,6 +80,13 @@ ROLE_NAMES = tuple(Roles.model_fields)
 TRAINING_ROLES = ("chief", "master", "worker")
 
 
+class Code(InputModel):
+    config_map: str = Field(min_length=1, max_length=253)
+    """A ConfigMap in the job's namespace, with the files as a zip under the key `code.zip`."""
+    unless_in_image: list[str] = Field(default=[], max_length=64)
+    """Scripts (`train.py`) and modules (`-m tasks.train`). An image that has one runs its own files."""
+
+
 class Tensor2Tensor(InputModel):
     sync: bool = False
     """Train synchronously: one trainer drives the graph and the ps replicas do the computing."""
@@ -182,6 +189,8 @@ class JobSpec(InputModel):
     """The training command. Without it the image's ENTRYPOINT runs, and throughput is read from its log."""
     args: list[str] | None = None
     """Arguments to the command."""
+    code: Code | None = None
+    """Files among which the command runs. `disttrain submit` sets it to those beside the manifest."""
     env: Env | None = None
     """Variables for every role."""
     roles: Roles

@@ -29,7 +29,7 @@ class Loaded:
 def load(source: str) -> list[Loaded]:
     """`source` is a path, or `-` for standard input. Returns at least one job."""
     try:
-        return _jobs(documents.read(_contents(source)))
+        return jobs_in(documents.read(_contents(source)))
     except InputError as error:
         raise _within("standard input" if source == "-" else source, error) from None
 
@@ -49,7 +49,7 @@ def _contents(source: str) -> bytes:
         raise InputError(f"cannot be read ({error.strerror}); check the path and its permissions") from None
 
 
-def _jobs(contents: list[Any]) -> list[Loaded]:
+def jobs_in(contents: list[Any]) -> list[Loaded]:
     objects = list(_objects(contents))
     loaded: list[Loaded] = []
     skipped: list[str] = []

@@ -7,16 +7,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from disttrain.errors import InputError
-from disttrain.kube import objects
 from disttrain.kube.api import ApiError
-from disttrain.kube.client import Client
-from disttrain.spec.job import RunPolicy
-from disttrain.spec.model import Json
+from disttrain.kube.client import AsyncClient
+from disttrain.spec.job import DistTrainJob, RunPolicy
 from disttrain.spec.report import Failure, Phase
 from disttrain.spec.status import Progress, Status
 from disttrain.study.gauge import Gauge, Limits
 from disttrain.study.sizes import Variant
 from disttrain.study.trials import Show
+from disttrain.submission import Submission
 from disttrain.telemetry.meter import PROGRESS_INTERVAL_SECONDS
 from disttrain.telemetry.pace import WINDOW_SECONDS
 
@@ -27,11 +26,15 @@ _PATIENCE_SECONDS = 60
 class ClusterBackend:
     notes: Sequence[str] = ()
 
-    def __init__(self, client: Client, wanted: Sequence[Variant], limits: Limits) -> None:
+    def __init__(
+        self, client: AsyncClient, wanted: Sequence[Variant], checked: Sequence[Submission], limits: Limits
+    ) -> None:
+        """`checked` has the job of each variant, as the cluster takes it."""
         self._client, self._limits = client, limits
-        self.variants: Sequence[Variant] = [self._self_clearing(each) for each in wanted]
+        self.variants = wanted
+        self._submissions = {v.size: self._self_clearing(s) for v, s in zip(wanted, checked, strict=True)}
 
-    def _self_clearing(self, variant: Variant) -> Variant:
+    def _self_clearing(self, submission: Submission) -> Submission:
         policy = RunPolicy(
             active_deadline_seconds=self._limits.start_seconds
             + self._limits.trial_seconds
@@ -40,30 +43,25 @@ class ClusterBackend:
             evaluator_grace_seconds=0,
             clean_pod_policy="All",
         )
-        spec = variant.job.spec.model_copy(update={"run_policy": policy})
-        return replace(variant, job=variant.job.model_copy(update={"spec": spec}))
-
-    async def check(self) -> None:
-        for each in self.variants:
-            objects.check(each.layout)
-        await self._client.check([each.job for each in self.variants])
+        spec = submission.job.spec.model_copy(update={"run_policy": policy})
+        return replace(submission, job=submission.job.model_copy(update={"spec": spec}))
 
     async def run(self, variant: Variant, show: Show, interrupted: asyncio.Event) -> tuple[Gauge, Status]:
         overlap = WINDOW_SECONDS / PROGRESS_INTERVAL_SECONDS
         gauge = Gauge(self._limits, variant.job.spec.exchange, time.monotonic(), overlap)
         try:
-            [job] = await self._client.submit([variant.job])
+            [job] = await self._client.submit([self._submissions[variant.size]])
             try:
                 return gauge, await self._watch(job, gauge, show, interrupted)
             finally:
                 with suppress(ApiError):  # Then it goes by itself.
-                    await self._client.discard(job)
+                    await self._client.delete(job)
                     await self._client.await_no_pods(job, _PATIENCE_SECONDS, unless=interrupted)
         except (ApiError, InputError) as error:  # The trials so far are worth keeping.
             failure = Failure(reason="Lost", message=f"Its job was refused, deleted or out of reach. {error}")
             return gauge, Status(phase=Phase.FAILED, failure=failure)
 
-    async def _watch(self, job: Json, gauge: Gauge, show: Show, interrupted: asyncio.Event) -> Status:
+    async def _watch(self, job: DistTrainJob, gauge: Gauge, show: Show, interrupted: asyncio.Event) -> Status:
         progress, give_up_time = Progress(), None
         async for status in self._client.follow(job):
             now = time.monotonic()

@@ -8,6 +8,7 @@ import os
 from disttrain_trainer import plan
 from disttrain_trainer.console import say
 from disttrain_trainer.exchange.settings import METHODS, Settings
+from disttrain_trainer.supervisor import code
 from disttrain_trainer.supervisor.replica import supervise
 
 
@@ -28,6 +29,8 @@ def main(arguments: list[str]) -> int:
         if options.exchange:
             job = job._replace(exchange={**(job.exchange or {}), "method": options.exchange})
         Settings.parse(job.exchange or {})
+        if job.code:
+            code.enter(job.code)
         return supervise(command, job, launched=bool(os.environ.get(plan.VARIABLE)))
     except plan.PlanError as error:
         say(str(error))

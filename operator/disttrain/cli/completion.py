@@ -1,0 +1,44 @@
+"""Shell completion. click completes commands and options; this adds files and the names of jobs."""
+
+import asyncio
+from contextlib import suppress
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+from disttrain.errors import InputError
+
+_PATIENCE_SECONDS = 3
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a script with which the shell completes commands, options, files and the names of jobs."""
+    dialect = get_completion_class(shell)
+    assert dialect
+    click.echo(dialect(context.find_root().command, {}, "disttrain", "_DISTTRAIN_COMPLETE").source())
+
+
+def files(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(typed, type="file")]
+
+
+def jobs(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    """A cluster that is slow, refuses or is not there gives no names, and no error."""
+    from disttrain.kube.client import connected
+
+    async def names() -> list[str]:
+        async with connected(context.params.get("namespace"), context.params.get("context")) as client:
+            return [job.name for job in await client.jobs()]
+
+    with suppress(InputError, TimeoutError):
+        found = asyncio.run(asyncio.wait_for(names(), _PATIENCE_SECONDS))
+        return [CompletionItem(name) for name in found if name.startswith(typed)]
+    return []
+
+
+def jobs_or_files(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    """Bash cannot offer both."""
+    return jobs(context, parameter, typed) or files(context, parameter, typed)

@@ -1,0 +1,202 @@
+"""Jobs on a cluster, from Python (docs/python.md).
+
+Every call blocks, makes a connection of its own, and may be made from any thread or from a notebook.
+Whatever a user can put right, from a wrong field to a cluster that is out of reach, raises `InputError`.
+"""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+from disttrain import submission
+from disttrain.client import blocking
+from disttrain.errors import InputError
+from disttrain.kube.client import AsyncClient, connected
+from disttrain.spec import loading
+from disttrain.spec.job import DistTrainJob
+from disttrain.spec.model import Json
+from disttrain.spec.report import Phase, Report
+from disttrain.spec.status import Status
+from disttrain.topology import lay_out
+
+__all__ = ["Client", "DistTrainJob", "InputError", "Phase", "Report", "Status"]
+
+T = TypeVar("T")
+Manifest = str | os.PathLike[str] | DistTrainJob | Json
+"""A file, or a DistTrainJob, TFJob or MPIJob itself."""
+Job = str | DistTrainJob
+"""A job's name, or what `submit`, `get` or `jobs` returned."""
+
+
+def _print_note(text: str) -> None:
+    print(f"Note: {text}", file=sys.stderr)
+
+
+class Client:
+    def __init__(
+        self,
+        namespace: str | None = None,
+        context: str | None = None,
+        *,
+        on_note: Callable[[str], None] = _print_note,
+    ) -> None:
+        """By default, the namespace and context that kubectl would use, or else the pod's own."""
+        self._namespace, self._context, self._on_note = namespace, context, on_note
+
+    def submit(
+        self,
+        manifest: Manifest,
+        *,
+        image: str | None = None,
+        code: bool | None = None,
+        folder: str | os.PathLike[str] | None = None,
+    ) -> DistTrainJob:
+        """Creates the job, and sends the files in `folder`, which is by default the manifest's own.
+
+        `code` is `--code` if True and `--no-code` if False. `image` replaces the image of every role.
+        """
+        loaded = _load(manifest)
+        if len(loaded) > 1:
+            raise InputError(f"The manifest has {len(loaded)} jobs; give it to submit_all.")
+        return self._submit(loaded, _folder(manifest, folder), image, code)[0]
+
+    def submit_all(
+        self,
+        manifest: Manifest,
+        *,
+        image: str | None = None,
+        code: bool | None = None,
+        folder: str | os.PathLike[str] | None = None,
+    ) -> list[DistTrainJob]:
+        """As `submit`, for a manifest with any number of jobs. It creates all of them, or none."""
+        return self._submit(_load(manifest), _folder(manifest, folder), image, code)
+
+    def get(self, job: Job) -> DistTrainJob:
+        """The job as it is now."""
+        return self._call(lambda client: _fetch(client, job))
+
+    def jobs(self, *, all_namespaces: bool = False) -> list[DistTrainJob]:
+        return self._call(lambda client: client.jobs(everywhere=all_namespaces))
+
+    def follow(self, job: Job) -> Generator[Status, None, None]:
+        """The job's status every second. The last is that of the finished job."""
+        return self._stream(job, AsyncClient.follow)
+
+    def wait(self, job: Job, timeout: float | None = None) -> Status:
+        """The final status, whether the job succeeded or failed. After a TimeoutError, the job goes on."""
+
+        async def final(client: AsyncClient) -> Status:
+            found = await _fetch(client, job)
+            status = found.status
+            try:
+                async with asyncio.timeout(timeout):
+                    async for each in client.follow(found):
+                        status = each
+            except TimeoutError:
+                raise TimeoutError(f"{found.name} is still {status.phase} after {timeout} s") from None
+            return status
+
+        return self._call(final)
+
+    def report(self, job: Job) -> Report:
+        """The report of a job that has finished."""
+        found = self.get(job)
+        status = found.status
+        if status.report:
+            return status.report
+        if status.phase.finished:
+            why = status.failure.message if status.failure else ""
+            raise InputError(f"{found.name} has {status.phase} and left no report. {why}".rstrip())
+        raise InputError(f"{found.name} is {status.phase}, and has no report yet; wait for it first.")
+
+    def logs(
+        self, job: Job, replica: str | None = None, *, follow: bool = False, tail: int | None = None
+    ) -> Generator[str, None, None]:
+        """A replica's lines, by default the first replica's. With `follow`, from its start to its end."""
+        rest = b""
+        with closing(self.raw_logs(job, replica, follow=follow, tail=tail)) as chunks:
+            for chunk in chunks:
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from (line.decode(errors="replace") for line in lines)
+        if rest:
+            yield rest.decode(errors="replace")
+
+    def raw_logs(
+        self, job: Job, replica: str | None = None, *, follow: bool = False, tail: int | None = None
+    ) -> Generator[bytes, None, None]:
+        """As `logs`, in pieces as they arrive."""
+        return self._stream(job, lambda client, found: client.logs(found, replica, follow=follow, tail=tail))
+
+    def delete(self, job: Job) -> None:
+        """Deletes the job, with its pods, their logs, its files and its report."""
+
+        async def delete(client: AsyncClient) -> None:
+            await client.delete(await _fetch(client, job))
+
+        self._call(delete)
+
+    def _submit(
+        self, loaded: list[loading.Loaded], folder: Path | None, image: str | None, code: bool | None
+    ) -> list[DistTrainJob]:
+        note = cache(self._on_note)  # Each is given once.
+        for each in loaded:
+            for text in (*each.notes, *lay_out(each.job).notes):
+                note(text)
+        jobs = [each.job for each in loaded]
+        prepared = submission.prepare(jobs, folder, image=image, code=code, note=note)
+
+        async def submit(client: AsyncClient) -> list[DistTrainJob]:
+            return await client.submit(await client.check(prepared, note))
+
+        return self._call(submit)
+
+    def _call(self, action: Callable[[AsyncClient], Awaitable[T]]) -> T:
+        async def call() -> T:
+            async with connected(self._namespace, self._context) as client:
+                return await action(client)
+
+        return blocking.run(call())
+
+    def _stream(
+        self, job: Job, source: Callable[[AsyncClient, DistTrainJob], AsyncIterator[T]]
+    ) -> Generator[T, None, None]:
+        async def stream() -> AsyncIterator[T]:
+            async with connected(self._namespace, self._context) as client:
+                async for item in source(client, await _fetch(client, job)):
+                    yield item
+
+        return blocking.iterate(stream())
+
+
+def _load(manifest: Manifest) -> list[loading.Loaded]:
+    """A model is checked as its file would be."""
+    if isinstance(manifest, DistTrainJob):
+        manifest = manifest.to_manifest()
+    if not isinstance(manifest, dict):
+        return loading.load(os.fspath(manifest))
+    try:
+        return loading.jobs_in([json.loads(json.dumps(manifest))])
+    except (TypeError, ValueError) as error:
+        raise InputError(f"manifest: {error}; use only what JSON has, such as text for a path") from None
+
+
+def _folder(manifest: Manifest, chosen: str | os.PathLike[str] | None) -> Path | None:
+    if chosen is None:
+        if isinstance(manifest, DistTrainJob | dict):
+            return None
+        return submission.folder_of(os.fspath(manifest))
+    if not os.path.isdir(chosen):
+        raise InputError(f"folder: {os.fspath(chosen)} is not a folder; give the one that holds the script")
+    return Path(chosen)
+
+
+async def _fetch(client: AsyncClient, job: Job) -> DistTrainJob:
+    if isinstance(job, str):
+        return await client.job(job)
+    return await client.job(job.name, job.metadata.namespace)

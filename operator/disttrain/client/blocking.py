@@ -1,0 +1,62 @@
+"""Runs asynchronous code for a caller that does not await, even inside a running loop such as a notebook's.
+
+An interrupt cancels the code and lets it clean up. No thread outlives a call.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    with closing(_OwnLoop()) as loop:
+        return loop.run(work)
+
+
+def iterate(source: AsyncIterator[T]) -> Generator[T, None, None]:
+    async def step() -> list[T]:
+        async for item in source:
+            return [item]
+        return []
+
+    with closing(_OwnLoop()) as loop:
+        while items := loop.run(step()):
+            yield items[0]
+
+
+class _OwnLoop:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._runner = asyncio.Runner(loop_factory=lambda: self._loop)
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        return self._outside_any_loop(lambda: self._runner.run(work))
+
+    def close(self) -> None:
+        self._outside_any_loop(self._runner.close)
+
+    def _outside_any_loop(self, call: Callable[[], T]) -> T:
+        if not _is_in_a_loop():
+            return call()
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                return thread.submit(call).result()
+            except KeyboardInterrupt:
+                self._loop.call_soon_threadsafe(self._cancel)
+                raise
+
+    def _cancel(self) -> None:
+        for task in asyncio.all_tasks(self._loop):
+            task.cancel()
+
+
+def _is_in_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

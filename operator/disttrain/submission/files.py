@@ -1,0 +1,81 @@
+"""Chooses the files of a folder that are sent. None is hidden, git-ignored or outside it, even by a link."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from disttrain.submission import ignoring
+
+MAX_ENTRIES = 15_000
+"""More than fit in an archive, even if all are empty. It spares a walk through a whole data set."""
+
+
+@dataclass
+class Selection:
+    root: Path
+    sizes: dict[str, int] = field(default_factory=dict)
+    """Of the files, by their paths from `root`."""
+    folders: list[str] = field(default_factory=list)
+    """Also those that hold no file, since a script may write there."""
+    notes: list[str] = field(default_factory=list)
+
+
+def select(root: Path) -> Selection:
+    """`root` has no link in it."""
+    walk = _Walk(root)
+    walk.visit(root, ignoring.inherited(root))
+    walk.follow_links()
+    return walk.selection
+
+
+class _Walk:
+    def __init__(self, root: Path) -> None:
+        self.selection = Selection(root)
+        self._links: list[Path] = []
+
+    def visit(self, folder: Path, rules: Sequence[ignoring.Rule]) -> None:
+        selection, rules = self.selection, [*rules, *ignoring.own(folder)]
+        for path in sorted(folder.iterdir()):
+            if len(selection.sizes) + len(selection.folders) > MAX_ENTRIES:
+                return
+            is_folder = os.path.isdir(path) and not os.path.islink(path)
+            if _is_never_sent(path) or ignoring.is_ignored(rules, path, is_folder=is_folder):
+                continue
+            if os.path.islink(path):
+                self._links.append(path)
+            elif not os.access(path, os.R_OK | os.X_OK * is_folder):
+                self._leave_out(path, "it cannot be read")
+            elif path.name.encode(errors="replace").decode() != path.name:
+                self._leave_out(path, "its name is not UTF-8")
+            elif is_folder:
+                selection.folders.append(self._name(path))
+                self.visit(path, rules)
+            elif path.is_file():
+                selection.sizes[self._name(path)] = path.stat().st_size
+
+    def follow_links(self) -> None:
+        """A link stands for a copy of those files that are sent anyway."""
+        root, sent = self.selection.root, dict(self.selection.sizes)
+        for link in self._links:
+            target = Path(os.path.realpath(link))
+            inside = f"{self._name(target)}/" if target.is_relative_to(root) else None
+            copies = {
+                f"{self._name(link)}/{name[len(inside) :]}".rstrip("/"): size
+                for name, size in sent.items()
+                if inside and f"{name}/".startswith(inside)
+            }
+            self.selection.sizes |= copies
+            if not copies:
+                self._leave_out(link, "it is a link to something that is not")
+
+    def _leave_out(self, path: Path, why: str) -> None:
+        self.selection.notes.append(f"{self._name(path)!r} is not sent: {why}.")
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.selection.root).as_posix()
+
+
+def _is_never_sent(path: Path) -> bool:
+    """Bytecode and virtual environments are of no use in another image."""
+    return path.name.startswith(".") or path.name == "__pycache__" or os.path.exists(path / "pyvenv.cfg")

@@ -1,0 +1,54 @@
+"""A job's image: the one given on the command line, or else a stock one."""
+
+from collections.abc import Callable
+
+from disttrain.errors import InputError
+from disttrain.spec.job import DistTrainJob, Strategy
+from disttrain.spec.model import Json
+from disttrain.spec.template import resolve
+
+STOCK = "tensorflow/tensorflow:2.22.0"
+"""The version that the tests train with."""
+_STOCK_WITH_ESTIMATOR = "tensorflow/tensorflow:2.15.0"
+_NOT_IN_STOCK = (Strategy.HOROVOD, Strategy.TENSOR2TENSOR)
+
+
+def main_containers(job: DistTrainJob) -> dict[str, Json]:
+    """By role."""
+    return {name: resolve(job.spec, name, role).main for name, role in job.spec.roles.present().items()}
+
+
+def replaced(job: DistTrainJob, image: str) -> DistTrainJob:
+    """The job with this image in every role."""
+    if image.split() != [image]:
+        raise InputError(f"--image: {image!r} is not an image's name; give one such as {STOCK}")
+    mains = main_containers(job)
+    job = _with_default(job, image)
+    for name, role in job.spec.roles.present().items():
+        for container in ((role.template or {}).get("spec") or {}).get("containers") or ():
+            if container.get("name", "trainer") == mains[name]["name"]:
+                container.pop("image", None)
+    return job
+
+
+def stocked(job: DistTrainJob, note: Callable[[str], None]) -> DistTrainJob:
+    """The job itself if every role has an image."""
+    spec = job.spec
+    if all(each.get("image") for each in main_containers(job).values()):
+        return job
+    if spec.strategy in _NOT_IN_STOCK:
+        raise InputError(
+            f"spec.image: there is none, and TensorFlow's stock image lacks {spec.strategy}; "
+            "set it, or give --image"
+        )
+    image = _STOCK_WITH_ESTIMATOR if spec.strategy is Strategy.ESTIMATOR else STOCK
+    if any(resolve(spec, name, role).gpus for name, role in spec.roles.present().items()):
+        image += "-gpu"
+    note(f"There is no spec.image, so {image} is used. If the script needs other packages, give --image.")
+    return _with_default(job, image)
+
+
+def _with_default(job: DistTrainJob, image: str) -> DistTrainJob:
+    job = job.model_copy(deep=True)
+    job.spec.image = image
+    return job

@@ -1,0 +1,55 @@
+"""Which scripts and modules of a folder a job's commands run."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path, PurePosixPath
+
+from disttrain.spec.commands import ASSIGNMENT, PYTHON, name_of, simple_commands
+from disttrain.spec.model import Json
+
+_MODULE = "-m "
+
+
+def beside(containers: Iterable[Json], folder: Path) -> dict[str, str]:
+    """The path of each in `folder`, by its name in `spec.code.unlessInImage`."""
+    return {
+        name: path
+        for container in containers
+        if container.get("command")
+        for name, path in _candidates([*container["command"], *container.get("args", ())])
+        if not path.startswith(("/", "../")) and os.path.isfile(folder / path)
+    }
+
+
+def _candidates(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    here = PurePosixPath()
+    for command in simple_commands(words):
+        if command[0] == "cd":
+            here /= command[-1]
+        elif (script := _script_of(command)) is None:
+            continue
+        elif script.startswith(_MODULE):
+            module = here / script.removeprefix(_MODULE).replace(".", "/")
+            for path in map(os.path.normpath, (f"{module}.py", f"{module}/__main__.py")):
+                yield (path if here.parts else script), path
+        else:
+            path = os.path.normpath(here / script)
+            yield path, path
+
+
+def _script_of(command: Sequence[str]) -> str | None:
+    """The first word that is one. Those after it are its arguments."""
+    words = [each for each in command if not ASSIGNMENT.fullmatch(each)]
+    if words and "/" in words[0] and not words[0].startswith("/") and not PYTHON.fullmatch(name_of(words[0])):
+        return words[0]
+    in_python = False
+    for before, word in pairwise(words):
+        in_python = in_python or bool(PYTHON.fullmatch(name_of(before)))
+        if in_python and before == "-c":
+            return None
+        if in_python and before in ("-m", "-um"):
+            return _MODULE + word
+        if word.endswith((".py", ".sh")) and not word.startswith("-"):
+            return word
+    return None

@@ -1,0 +1,40 @@
+"""Every metric, from the objects that serve them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from prometheus_client.metrics import MetricWrapperBase
+from prometheus_client.metrics_core import Metric
+
+from disttrain.kube import health
+from disttrain.telemetry.metrics import JobCollector
+from reference.markdown import quoted, table
+
+_OF_EVERY_JOB = ("namespace", "train_job")
+
+
+def blocks() -> Iterator[str]:
+    yield "# Metrics"
+    yield "[Metrics and the report](../metrics.md) says how to read them."
+    yield "## Jobs"
+    yield (
+        "The operator serves these, and so does `disttrain run --metrics-port N`. "
+        f"Besides those below, each has the labels {quoted(_OF_EVERY_JOB)}."
+    )
+    yield _table((each, _labels(each)) for each in JobCollector(list).collect())
+    yield "## The operator"
+    yield "The usual `process_*` metrics stand beside these."
+    own = (each for each in vars(health).values() if isinstance(each, MetricWrapperBase))
+    yield _table((family, _labels(each)) for each in own for family in each.describe())
+
+
+def _table(families: Iterable[tuple[Metric, Sequence[str]]]) -> str:
+    rows = (
+        (f"`{each.name}{'_total' * (each.type == 'counter')}`", each.type, quoted(labels), each.documentation)
+        for each, labels in families
+    )
+    return table(("metric", "type", "labels", "meaning"), rows)
+
+
+def _labels(metric: Metric | MetricWrapperBase) -> list[str]:
+    """The library has no public way to tell the labels of a metric that has no series."""
+    return [each for each in vars(metric)["_labelnames"] if each not in _OF_EVERY_JOB]

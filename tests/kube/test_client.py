@@ -1,0 +1,173 @@
+"""The Python client, and the files that it sends. `logs` needs a kubelet, and is tested in tests/cluster."""
+
+import asyncio
+import base64
+import io
+import json
+import random
+import signal
+import subprocess
+import sys
+import threading
+import zipfile
+
+import pytest
+
+from disttrain.client import Client, InputError, Phase, blocking
+from disttrain.kube.api import Api, ApiError
+from disttrain.submission import archive, files
+from tests.harness import tools
+from tests.harness.jobs import document, job
+from tests.harness.launch import DISTTRAIN
+from tests.harness.waiting import wait_until
+
+
+@pytest.fixture
+def notes():
+    return []
+
+
+@pytest.fixture
+def client(space, notes, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(space.admin.kubeconfig))
+    return Client(space.name, on_note=notes.append)
+
+
+@pytest.fixture
+def manifest(tmp_path):
+    (tmp_path / "train.py").write_text("print('sent')")
+    (tmp_path / "job.json").write_text(json.dumps(document(roles={"worker": 1})))
+    return tmp_path / "job.json"
+
+
+def sent(space):
+    return [each for each in space.get("configmaps")["items"] if "-code-" in each["metadata"]["name"]]
+
+
+async def test_a_job_from_submit_to_delete_inside_a_running_loop(space, client):
+    threads = threading.active_count()
+    created = client.submit(job(roles={"worker": 1}))
+    space.await_pods("job-worker-0-a1")
+    assert next(client.follow(created)).phase is Phase.PENDING
+    with pytest.raises(TimeoutError, match="job is still Pending"):
+        client.wait(created, timeout=0)
+    with pytest.raises(InputError, match="no report yet"):
+        client.report(created)
+
+    space.finish("job-worker-0-a1")
+    assert client.wait("job").phase is Phase.SUCCEEDED
+    assert client.report("job").examples == 1280
+    assert [(each.name, each.status.progress.steps) for each in client.jobs()] == [("job", 40)]
+    client.delete(created)
+    with pytest.raises(InputError, match="There is no job job"):
+        client.get("job")
+    assert threading.active_count() <= threads
+
+
+def test_a_manifest_in_memory_is_checked_as_a_file_is(tmp_path):
+    with pytest.raises(InputError, match=r"spec\.roles\.ps: MultiWorkerMirrored hangs"):
+        Client().submit(document(roles={"worker": 2, "ps": 1}))
+    with pytest.raises(InputError, match="such as text for a path"):
+        Client().submit(document(args=[tmp_path]))
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_an_interrupt_lets_the_call_clean_up(in_a_loop):
+    script = f"""
+import asyncio
+from disttrain.client import blocking
+async def work():
+    try:
+        print("started", flush=True)
+        await asyncio.Event().wait()
+    finally:
+        await asyncio.sleep(0.01)
+        print("cleaned up")
+async def cell():
+    blocking.run(work())
+asyncio.new_event_loop().run_until_complete(cell()) if {in_a_loop} else blocking.run(work())
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "started\n"
+        process.send_signal(signal.SIGINT)
+        assert (process.stdout.read(), process.wait()) == ("cleaned up\n", -signal.SIGINT)
+
+
+def test_a_stream_that_is_left_early_is_closed():
+    closed = []
+
+    async def endless():
+        try:
+            while True:
+                yield 0
+        finally:
+            await asyncio.sleep(0)
+            closed.append(True)
+
+    assert next(blocking.iterate(endless())) == 0
+    assert closed
+
+
+def test_files_up_to_the_limit_are_mounted_and_go_with_the_job(space, client, manifest):
+    padding = manifest.with_name("padding.bin")
+    noise = random.Random(0).randbytes(archive.MAX_BYTES)
+    padding.write_bytes(noise[:1_047_000])
+    room = archive.MAX_BYTES - len(archive.pack(files.select(manifest.parent)))
+    padding.write_bytes(noise[: 1_047_000 + room])
+
+    created = client.submit(manifest)
+    [config_map] = sent(space)
+    packed = base64.b64decode(config_map["binaryData"]["code.zip"])
+    assert len(packed) == archive.MAX_BYTES
+    assert zipfile.ZipFile(io.BytesIO(packed)).read("train.py") == b"print('sent')"
+    space.await_pods("job-worker-0-a1")
+    volumes = space.pods()["job-worker-0-a1"]["spec"]["volumes"]
+    assert config_map["metadata"]["name"] in [each.get("configMap", {}).get("name") for each in volumes]
+    client.delete(created)
+    wait_until(lambda: not sent(space), "the files to go")
+
+
+def test_a_failure_half_way_leaves_nothing(space, client, manifest, monkeypatch):
+    manifest.write_text(json.dumps([document("one"), document("two")]))
+    create = Api.create
+
+    async def cut_off(api, path, body, **query):
+        if body["metadata"]["name"].startswith("two-code") and not query:
+            raise ApiError(0, "Cannot reach the cluster")
+        return await create(api, path, body, **query)
+
+    monkeypatch.setattr(Api, "create", cut_off)
+    with pytest.raises(InputError, match="give it to submit_all"):
+        client.submit(manifest)
+    with pytest.raises(InputError, match="Cannot reach the cluster"):
+        client.submit_all(manifest)
+    assert client.jobs() == []
+    wait_until(lambda: not sent(space), "the files to go")
+
+
+def test_where_config_maps_are_refused_a_job_with_its_own_image_still_starts(space, client, manifest, notes):
+    space.kubectl("create", "quota", "none", "--hard=configmaps=0")
+    wait_until(lambda: space.get("quota/none")["status"].get("used"), "the quota to count")
+    with pytest.raises(InputError, match=r"refused the ConfigMap.*exceeded quota"):
+        client.submit(manifest, code=True)
+    assert client.jobs() == []
+    assert client.submit(manifest).spec.code is None
+    assert "not sent after all" in notes[-1]
+
+
+def test_files_that_a_manifest_names_must_exist(client):
+    with pytest.raises(InputError, match=r"spec\.code\.configMap: there is no gone"):
+        client.submit(document(code={"configMap": "gone"}))
+
+
+def test_standard_input_sends_nothing_unless_asked(space, manifest):
+    def submit(name, *flags):
+        text = json.dumps(document(name))
+        options = {"env": space.admin.env, "cwd": manifest.parent, "input": text}
+        tools.run(DISTTRAIN, "submit", "-", "-n", space.name, *flags, **options)
+        return space.get(f"dtj/{name}")["spec"]
+
+    assert "code" not in submit("plain")
+    asked = submit("asked", "--code", "--image", "other:1")
+    assert (asked["image"], asked["code"]["unlessInImage"]) == ("other:1", [])
+    assert [each["metadata"]["name"] for each in sent(space)] == [asked["code"]["configMap"]]

@@ -1,0 +1,60 @@
+"""Unpacks the files that were sent with the job, and makes their folder the working directory.
+
+Nothing is written outside that folder, and no link is made, whatever the archive holds.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import zipfile
+import zlib
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from disttrain_trainer.console import say
+from disttrain_trainer.plan import PlanError
+
+_MODULE = "-m "
+
+
+def enter(code: Mapping[str, Any]) -> None:
+    """`code` is that key of the plan."""
+    for script in code.get("unlessInImage", ()):
+        if _is_in_image(script):
+            say(
+                f"the image has its own {script}, so that runs, in {os.getcwd()}. "
+                "To run the files that were sent instead, submit with --code"
+            )
+            return
+    try:
+        _unpack(code["archive"], code["folder"])
+        os.chdir(code["folder"])
+    except (OSError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise PlanError(
+            f"spec.code: cannot unpack the files ({error}); its ConfigMap needs a zip under the key code.zip"
+        ) from None
+    os.environ["PWD"] = code["folder"]
+    say(f"running the files that were sent with the job, in {code['folder']}")
+
+
+def _is_in_image(script: str) -> bool:
+    if not script.startswith(_MODULE):
+        return os.path.isfile(script)
+    top, *rest = script[len(_MODULE) :].split(".")
+    installed = find_spec(top)  # Of a top-level name, so that nothing is imported.
+    if installed and installed.submodule_search_locations is None:
+        return not rest
+    packages = [top, *(installed.submodule_search_locations or () if installed else ())]
+    modules = (Path(package, *rest) for package in packages)
+    return any(os.path.isfile(f"{each}.py") or os.path.isfile(each / "__main__.py") for each in modules)
+
+
+def _unpack(archive: str, folder: str) -> None:
+    with zipfile.ZipFile(archive) as files:
+        for entry in files.infolist():
+            path = files.extract(entry, folder)  # It drops a leading `/` and every `..`.
+            if not entry.is_dir() and entry.external_attr >> 16 & stat.S_IXUSR:
+                os.chmod(path, 0o755)

@@ -74,8 +74,9 @@ def test_a_manifest_in_memory_is_checked_as_a_file_is(tmp_path):
 @pytest.mark.parametrize("in_a_loop", [False, True])
 def test_an_interrupt_lets_the_call_clean_up(in_a_loop):
     script = f"""
-import asyncio
+import asyncio, signal
 from disttrain.client import blocking
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits SIG_IGN.
 async def work():
     try:
         print("started", flush=True)

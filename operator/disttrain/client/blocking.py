@@ -5,11 +5,12 @@ An interrupt cancels the code and lets it clean up. No thread outlives a call.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_SIGNAL_POLL_SECONDS = 0.2
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
@@ -30,8 +31,7 @@ def iterate(source: AsyncIterator[T]) -> Generator[T, None, None]:
 
 class _OwnLoop:
     def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._runner = asyncio.Runner(loop_factory=lambda: self._loop)
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         return self._outside_any_loop(lambda: self._runner.run(work))
@@ -43,15 +43,20 @@ class _OwnLoop:
         if not _is_in_a_loop():
             return call()
         with ThreadPoolExecutor(1) as thread:
+            loop = thread.submit(self._runner.get_loop).result()
             try:
-                return thread.submit(call).result()
+                result = thread.submit(call)
+                while not result.done():  # A wait with no end can sleep through a signal.
+                    wait([result], _SIGNAL_POLL_SECONDS)
             except KeyboardInterrupt:
-                self._loop.call_soon_threadsafe(self._cancel)
+                loop.call_soon_threadsafe(_cancel_all)
                 raise
+        return result.result()
 
-    def _cancel(self) -> None:
-        for task in asyncio.all_tasks(self._loop):
-            task.cancel()
+
+def _cancel_all() -> None:
+    for task in asyncio.all_tasks():
+        task.cancel()
 
 
 def _is_in_a_loop() -> bool:

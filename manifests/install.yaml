@@ -116,6 +116,27 @@ spec:
                 required:
                 - folder
                 type: object
+              code:
+                description: Files among which the command runs. `disttrain submit`
+                  sets it to those beside the manifest.
+                properties:
+                  configMap:
+                    description: A ConfigMap in the job's namespace, with the files
+                      as a zip under the key `code.zip`.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  unlessInImage:
+                    default: []
+                    description: Scripts (`train.py`) and modules (`-m tasks.train`).
+                      An image that has one runs its own files.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
+                required:
+                - configMap
+                type: object
               command:
                 description: The training command. Without it the image's ENTRYPOINT
                   runs, and throughput is read from its log.
@@ -946,6 +967,11 @@ spec:
                 it again
               rule: 'has(self.args) ? has(oldSelf.args) && self.args == oldSelf.args
                 : !has(oldSelf.args)'
+            - fieldPath: .code
+              message: cannot change once the job exists; delete the job and apply
+                it again
+              rule: 'has(self.code) ? has(oldSelf.code) && self.code == oldSelf.code
+                : !has(oldSelf.code)'
             - fieldPath: .env
               message: cannot change once the job exists; delete the job and apply
                 it again

@@ -202,6 +202,17 @@ spec:
                   need it.
                 minLength: 1
                 type: string
+              network:
+                description: Which of a pod's networks carries the gradients. `disttrain
+                  run` stays on loopback.
+                properties:
+                  interface:
+                    description: The interface for NCCL's sockets and for Gloo, such
+                      as `ib0`. Your own variables win.
+                    maxLength: 15
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9_.:-]*$
+                    type: string
+                type: object
               port:
                 default: 2222
                 description: The port on which replicas meet. The next one serves
@@ -992,6 +1003,11 @@ spec:
                 it again
               rule: 'has(self.port) ? has(oldSelf.port) && self.port == oldSelf.port
                 : !has(oldSelf.port)'
+            - fieldPath: .network
+              message: cannot change once the job exists; delete the job and apply
+                it again
+              rule: 'has(self.network) ? has(oldSelf.network) && self.network == oldSelf.network
+                : !has(oldSelf.network)'
             - fieldPath: .synchronous
               message: cannot change once the job exists; delete the job and apply
                 it again

@@ -42,12 +42,12 @@ class _Walk:
             is_folder = os.path.isdir(path) and not os.path.islink(path)
             if _is_never_sent(path) or ignoring.is_ignored(rules, path, is_folder=is_folder):
                 continue
-            if os.path.islink(path):
+            if path.name.encode(errors="replace").decode() != path.name:
+                self._leave_out(path, "its name is not UTF-8")
+            elif os.path.islink(path):
                 self._links.append(path)
             elif not os.access(path, os.R_OK | os.X_OK * is_folder):
                 self._leave_out(path, "it cannot be read")
-            elif path.name.encode(errors="replace").decode() != path.name:
-                self._leave_out(path, "its name is not UTF-8")
             elif is_folder:
                 selection.folders.append(self._name(path))
                 self.visit(path, rules)

@@ -5,7 +5,7 @@ Its name keeps it out of `make test`, for which the build is too long.
 
 import json
 
-from tests.harness.checkout import EXAMPLES
+from tests.harness.checkout import EXAMPLES, ROOT
 from tests.harness.gpu_image import IMAGE, STORE
 
 PACKAGES = "/opt/venv/lib/python3.11/site-packages"
@@ -48,6 +48,12 @@ def test_it_runs_as_a_user_and_holds_no_compiler(capsys):
     assert STORE.run(IMAGE, "sh", "-c", "which g++ cmake nvcc; ls /usr/local/cuda; true") == ""
     with capsys.disabled():
         print(f"\nThe GPU image is {STORE.megabytes(IMAGE)} MB.")
+
+
+def test_it_holds_this_checkouts_code():
+    for source in (ROOT / "operator/disttrain", ROOT / "trainer/disttrain_trainer"):
+        compare = ("diff", "--recursive", "--exclude=__pycache__", "/mnt", f"{PACKAGES}/{source.name}")
+        assert STORE.run(IMAGE, *compare, options=(f"--volume={source}:/mnt:ro",)) == ""
 
 
 def test_two_horovod_ranks_train_in_it_on_cpus():

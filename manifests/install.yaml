@@ -15,7 +15,7 @@ metadata:
   labels:
     app.kubernetes.io/name: disttrain
     app.kubernetes.io/instance: "disttrain"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   # An operator that is not running must not hold up a drain.
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: disttrain
     app.kubernetes.io/instance: "disttrain"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -44,7 +44,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: disttrain
     app.kubernetes.io/name: disttrain
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: disttrainjobs.disttrain.dev
 spec:
   group: disttrain.dev
@@ -2269,7 +2269,7 @@ metadata:
   labels:
     app.kubernetes.io/name: disttrain
     app.kubernetes.io/instance: "disttrain"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # Deleting is for ttlSecondsAfterFinished.
   - apiGroups: [disttrain.dev]
@@ -2313,7 +2313,7 @@ metadata:
   labels:
     app.kubernetes.io/name: disttrain
     app.kubernetes.io/instance: "disttrain"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [disttrain.dev]
@@ -2327,7 +2327,7 @@ metadata:
   labels:
     app.kubernetes.io/name: disttrain
     app.kubernetes.io/instance: "disttrain"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [disttrain.dev]
@@ -2345,7 +2345,7 @@ metadata:
   labels:
     app.kubernetes.io/name: disttrain
     app.kubernetes.io/instance: "disttrain"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -2363,7 +2363,7 @@ metadata:
   labels:
     app.kubernetes.io/name: disttrain
     app.kubernetes.io/instance: "disttrain"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -2381,7 +2381,7 @@ metadata:
   labels:
     app.kubernetes.io/name: disttrain
     app.kubernetes.io/instance: "disttrain"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -2400,7 +2400,7 @@ metadata:
   labels:
     app.kubernetes.io/name: disttrain
     app.kubernetes.io/instance: "disttrain"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     prometheus.io/scrape: "true"
     prometheus.io/port: "8080"
@@ -2422,7 +2422,7 @@ metadata:
   labels:
     app.kubernetes.io/name: disttrain
     app.kubernetes.io/instance: "disttrain"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   # /healthz answers before the operator has tried its permissions.
@@ -2440,7 +2440,7 @@ spec:
       labels:
         app.kubernetes.io/instance: disttrain
         app.kubernetes.io/name: disttrain
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: disttrain
       securityContext:
@@ -2460,7 +2460,7 @@ spec:
               app.kubernetes.io/instance: "disttrain"
       containers:
         - name: operator
-          image: "example.com/disttrain:0.1.0"
+          image: "example.com/disttrain:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - operator
@@ -2474,6 +2474,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.name
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
           ports:
             - name: metrics
               containerPort: 8080

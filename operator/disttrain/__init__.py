@@ -1,3 +1,3 @@
 """DistTrain launches distributed TensorFlow and Horovod training and counts every step."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

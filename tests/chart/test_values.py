@@ -97,11 +97,13 @@ def test_the_network_policies_select_the_operator_and_the_jobs():
     operators = deployment["spec"]["selector"]
     jobs = {"matchExpressions": [{"key": labels.JOB, "operator": "Exists"}]}
 
+    metrics = {"ports": [{"port": "metrics"}]}
+    assert own["spec"]["egress"][-1] == metrics | {"to": [{"podSelector": operators}]}
     assert (own["spec"]["podSelector"], own["spec"]["ingress"]) == (
         operators,
-        [{"ports": [{"port": "metrics"}]}],
+        [metrics, metrics | {"from": [{"podSelector": operators}]}],
     )
-    [trainers] = own["spec"]["egress"][-1]["to"]
+    [trainers] = own["spec"]["egress"][-2]["to"]
     assert trainers["podSelector"] == jobs
     assert trainers["namespaceSelector"]["matchExpressions"][0]["values"] == ["a", "b"]
 

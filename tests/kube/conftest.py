@@ -22,7 +22,8 @@ class Operator:
     def start(self):
         flags = ["--metrics-address=127.0.0.1", f"--metrics-port={self.port}", "--scrape-interval=0.5"]
         flags += self._flags
-        self._process = self._daemons.start("operator", DISTTRAIN, "operator", *flags, env=self._admin.env)
+        env = self._admin.env | {"POD_IP": "127.0.0.1"}
+        self._process = self._daemons.start("operator", DISTTRAIN, "operator", *flags, env=env)
         self._daemons.wait_until(lambda: self._metrics(), "the operator")
 
     def stop(self) -> int:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from urllib.request import Request, urlopen
 
 import pytest
 from aiohttp import ClientSession, web
@@ -33,6 +34,9 @@ def test_a_standby_does_nothing_until_the_leader_goes_and_then_restarts_nothing(
             ) == ([1], [0])
             assert not standby.values("disttrain_job_info")
             assert not standby.values("disttrain_operator_api_requests_total", method="PUT")
+            by_service = Request(f"http://127.0.0.1:{standby.port}/metrics", headers={"Host": "metrics:8080"})
+            with urlopen(by_service) as answer:
+                assert space.name in answer.read().decode()
             operator.stop()
             wait_until(
                 lambda: standby.values("disttrain_job_info", namespace=space.name), "the standby to take over"

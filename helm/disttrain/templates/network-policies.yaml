@@ -16,6 +16,12 @@ spec:
       {{- with $policy.metricsFrom }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
+    # A standby passes the leader's metrics on.
+    - from:
+        - podSelector:
+            matchLabels: {{- include "disttrain.selector" . | nindent 14 }}
+      ports:
+        - port: metrics
   egress:
     # The API server, which no selector can name.
     - ports:
@@ -44,6 +50,11 @@ spec:
           {{- else }}
           namespaceSelector: {}
           {{- end }}
+    - to:
+        - podSelector:
+            matchLabels: {{- include "disttrain.selector" . | nindent 14 }}
+      ports:
+        - port: metrics
     {{- with $policy.extraEgress }}
     {{- toYaml . | nindent 4 }}
     {{- end }}

@@ -12,8 +12,10 @@ from datetime import UTC, datetime
 
 from disttrain.kube.api import Api, ApiError
 from disttrain.spec.model import Json
+from disttrain.spec.names import GROUP
 
 NAME = "disttrain-operator"
+_ADDRESS = f"{GROUP}/metrics-address"
 DURATION_SECONDS = 15
 _RENEW_DEADLINE_SECONDS = 10
 _RETRY_SECONDS = 2
@@ -23,7 +25,9 @@ log = logging.getLogger(__name__)
 
 
 class Lease:
-    def __init__(self, api: Api, namespace: str, identity: str) -> None:
+    def __init__(self, api: Api, namespace: str, identity: str, address: str = "") -> None:
+        self.address = address
+        """Where other pods can read this operator's metrics."""
         self._api, self._identity = api, identity
         self._folder = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._seen: Json = {}
@@ -36,6 +40,11 @@ class Lease:
     @property
     def is_anothers(self) -> bool:
         return self._holder not in ("", self._identity)
+
+    @property
+    def leaders_address(self) -> str:
+        """Empty unless another leads."""
+        return self._seen["metadata"].get("annotations", {}).get(_ADDRESS, "") if self.is_anothers else ""
 
     @property
     def _holder(self) -> str:
@@ -94,8 +103,10 @@ class Lease:
         self._seen = found
 
     async def _write(self, change: Json) -> None:
+        metadata = self._seen.get("metadata", {"name": NAME})
+        metadata = metadata | {"annotations": metadata.get("annotations", {}) | {_ADDRESS: self.address}}
+        body = self._seen | {"metadata": metadata, "spec": self._seen.get("spec", {}) | change}
         if self._seen:
-            body = self._seen | {"spec": self._seen.get("spec", {}) | change}
             self._seen = await self._api.replace(f"{self._folder}/{NAME}", body)
         else:
-            self._seen = await self._api.create(self._folder, {"metadata": {"name": NAME}, "spec": change})
+            self._seen = await self._api.create(self._folder, body)

@@ -13,9 +13,10 @@ import signal
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from disttrain.errors import InputError
-from disttrain.kube import health, rights, watch
+from disttrain.kube import health, relay, rights, watch
 from disttrain.kube.api import Api, ApiError, connect, explained
 from disttrain.kube.lease import Lease
 from disttrain.kube.office import Office
@@ -52,7 +53,7 @@ async def operate(
         health.QUEUE_DEPTH.set_function(queue.depth)
         view = ClusterView(api, queue, namespaces)
         reconciler = Reconciler(api, view, scraper, site)
-        lease = Lease(api, api.namespace, _identity()) if leader_election else None
+        lease = Lease(api, api.namespace, _identity(), _address(metrics_port)) if leader_election else None
         office = Office(lease, view, reconciler)
         health.LEADER.set_function(lambda: office.is_held)
 
@@ -63,7 +64,12 @@ async def operate(
             return found + ["The queue has stopped."] * (queue.seconds_stuck() > STUCK_QUEUE_SECONDS)
 
         async with serve_metrics(
-            metrics_address, metrics_port, reconciler.meters, health.REGISTRY, complaints=complaints
+            metrics_address,
+            metrics_port,
+            reconciler.meters,
+            health.REGISTRY,
+            complaints=complaints,
+            instead=partial(relay.from_the_leader, lease) if lease else None,
         ):
             await _open(api, view, office)
             async with asyncio.TaskGroup() as group:
@@ -107,6 +113,11 @@ def _allow_many_connections() -> None:
 def _identity() -> str:
     """A pod's container that is started again takes its own Lease back at once."""
     return os.environ.get("POD_ID") or f"{socket.gethostname()}-{secrets.token_hex(4)}"
+
+
+def _address(port: int) -> str:
+    ip = os.environ.get("POD_IP", "")
+    return ip and (f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}")
 
 
 async def _resync(view: ClusterView) -> None:

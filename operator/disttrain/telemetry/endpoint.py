@@ -1,7 +1,7 @@
 """Serves /metrics and /healthz from the event loop, so a scrape never sees a ledger in mid-update."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -20,10 +20,11 @@ async def serve_metrics(
     meters: Callable[[], Iterable[Meter]],
     *others: Collector,
     complaints: Callable[[], list[str]] = list,
+    instead: Callable[[web.Request], Awaitable[bytes | None]] | None = None,
 ) -> AsyncIterator[asyncio.Event]:
     """Yields an event that every scrape sets. A `host` of None is every address.
 
-    /healthz fails while there are `complaints`.
+    /healthz fails while there are `complaints`. `instead` may answer a scrape with other metrics.
     """
     registry = CollectorRegistry()
     for collector in (JobCollector(meters), *others):
@@ -33,9 +34,8 @@ async def serve_metrics(
 
     async def metrics(request: web.Request) -> web.Response:
         scraped.set()
-        return web.Response(
-            body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-        )
+        body = (instead and await instead(request)) or generate_latest(registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def health(request: web.Request) -> web.Response:
         found = complaints()

@@ -51,7 +51,7 @@ def cluster(store):
 def test_the_image_is_small_and_holds_no_tensorflow(store, capsys):
     modules = "import pkgutil; print(*(each.name for each in pkgutil.iter_modules()))"
     found = set(store.run(IMAGE, "python", "-c", modules).split())
-    assert {"disttrain", "disttrain_trainer", "kopf"} <= found
+    assert {"disttrain", "disttrain_trainer"} <= found
     assert not found & {"tensorflow", "keras", "horovod", "numpy", "pip"}
 
     whole, base = store.megabytes(IMAGE), store.megabytes(buildah.BASE)

@@ -1,18 +1,18 @@
 """Installing, as the manual says to."""
 
-import re
 import threading
 from contextlib import contextmanager
 
 from tests.chart.releases import OPERATORS, is_ready, make_ready
 from tests.harness.checkout import ROOT
+from tests.harness.manual import blocks
 from tests.harness.waiting import wait_until
 
 
 def commands(page: str) -> list[str]:
-    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
-    assert blocks
-    return blocks
+    found = blocks(f"docs/{page}", "sh")
+    assert found
+    return found
 
 
 @contextmanager
@@ -55,6 +55,7 @@ def prometheus_crds(admin):
 
 def test_the_manuals_commands_run_as_they_are_written(admin):
     install, *rest = commands("install.md")
+    assert install in blocks("README.md", "sh")
     with prometheus_crds(admin):
         with operators_start(admin):
             admin.shell(install)

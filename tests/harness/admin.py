@@ -32,10 +32,10 @@ class Admin:
     def helm(self, *arguments, **options):
         return tools.run(tools.path("helm"), *arguments, env=self.env, **options)
 
-    def shell(self, script: str):
-        """Run commands from the manual, in the checkout."""
+    def shell(self, script: str, cwd: Path = ROOT):
+        """Run commands from the manual, by default in the checkout."""
         path = os.pathsep.join([str(tools.folder()), str(Path(sys.executable).parent), os.environ["PATH"]])
-        return tools.run("bash", "-eo", "pipefail", "-c", script, env=self.env | {"PATH": path}, cwd=ROOT)
+        return tools.run("bash", "-eo", "pipefail", "-c", script, env=self.env | {"PATH": path}, cwd=cwd)
 
     def apply(self, manifest: dict, *arguments, **options):
         return self.kubectl("apply", "--filename=-", *arguments, input=json.dumps(manifest), **options)

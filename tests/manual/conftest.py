@@ -1,0 +1,3 @@
+from tests.kube.conftest import operator, space
+
+__all__ = ["operator", "space"]

@@ -40,7 +40,7 @@ def test_the_digits_example_trains_with_no_image_of_its_own(jobs, tmp_path):
     assert first == second
 
 
-def test_the_images_own_script_wins_unless_code_is_asked_for(jobs, tmp_path, monkeypatch):
+def test_the_images_own_script_wins_unless_code_is_asked_for(jobs, tmp_path, monkeypatch, caplog):
     for place in ("image", "sent"):
         (tmp_path / place).mkdir()
         (tmp_path / place / "train.py").write_text(
@@ -61,8 +61,8 @@ def test_the_images_own_script_wins_unless_code_is_asked_for(jobs, tmp_path, mon
 
     plain, asked = submit("plain", None), submit("asked", True)
 
-    lines = list(client.logs(plain, follow=True))
-    assert "the image has its own train.py" in lines[0]
-    assert lines[-1] == "from image in /"
+    assert "the image has its own train.py" in next(client.logs(plain, follow=True))
+    assert not caplog.records, "a log that is left early closes quietly"
+    assert list(client.logs(plain, follow=True))[-1] == "from image in /"
     assert client.wait(asked).phase is Phase.SUCCEEDED
     assert list(client.logs(asked, "worker-0", tail=1)) == ["from sent in /opt/disttrain-code/files"]

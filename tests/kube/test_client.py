@@ -5,6 +5,7 @@ import base64
 import io
 import json
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -15,8 +16,9 @@ import pytest
 
 from disttrain.client import Client, InputError, Phase, blocking
 from disttrain.kube.api import Api, ApiError
-from disttrain.submission import archive, files
+from disttrain.submission import archive, files, images
 from tests.harness import tools
+from tests.harness.checkout import ROOT
 from tests.harness.jobs import document, job
 from tests.harness.launch import DISTTRAIN
 from tests.harness.waiting import wait_until
@@ -44,7 +46,7 @@ def sent(space):
     return [each for each in space.get("configmaps")["items"] if "-code-" in each["metadata"]["name"]]
 
 
-async def test_a_job_from_submit_to_delete_inside_a_running_loop(space, client):
+async def test_a_job_from_submit_to_delete_inside_a_running_loop(space, client, caplog):
     threads = threading.active_count()
     created = client.submit(job(roles={"worker": 1}))
     space.await_pods("job-worker-0-a1")
@@ -62,6 +64,7 @@ async def test_a_job_from_submit_to_delete_inside_a_running_loop(space, client):
     with pytest.raises(InputError, match="There is no job job"):
         client.get("job")
     assert threading.active_count() <= threads
+    assert not caplog.records
 
 
 def test_a_manifest_in_memory_is_checked_as_a_file_is(tmp_path):
@@ -172,3 +175,16 @@ def test_standard_input_sends_nothing_unless_asked(space, manifest):
     asked = submit("asked", "--code", "--image", "other:1")
     assert (asked["image"], asked["code"]["unlessInImage"]) == ("other:1", [])
     assert [each["metadata"]["name"] for each in sent(space)] == [asked["code"]["configMap"]]
+
+
+def test_the_manuals_sweep_and_manifest_get_files_and_a_stock_image(space, client, manifest, monkeypatch):
+    def blocks(page, language):
+        return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+    monkeypatch.chdir(manifest.parent)
+    exec(blocks("python.md", "python")[1].replace("Client()", "client"), {"client": client})
+    manifest.with_name("job.yaml").write_text(blocks("code.md", "yaml")[0])
+    client.submit("job.yaml")
+    jobs = {each.name: each.spec.image for each in client.jobs()}
+    assert jobs == dict.fromkeys(("mine", "sweep-1", "sweep-2"), images.STOCK)
+    assert len(sent(space)) == 3

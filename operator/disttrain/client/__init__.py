@@ -8,8 +8,8 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator
-from contextlib import closing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import aclosing, closing
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -164,11 +164,14 @@ class Client:
         return blocking.run(call())
 
     def _stream(
-        self, job: Job, source: Callable[[AsyncClient, DistTrainJob], AsyncIterator[T]]
+        self, job: Job, source: Callable[[AsyncClient, DistTrainJob], AsyncGenerator[T]]
     ) -> Generator[T, None, None]:
-        async def stream() -> AsyncIterator[T]:
-            async with connected(self._namespace, self._context) as client:
-                async for item in source(client, await _fetch(client, job)):
+        async def stream() -> AsyncGenerator[T]:
+            async with (
+                connected(self._namespace, self._context) as client,
+                aclosing(source(client, await _fetch(client, job))) as items,
+            ):
+                async for item in items:
                     yield item
 
         return blocking.iterate(stream())

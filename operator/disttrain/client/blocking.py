@@ -4,7 +4,7 @@ An interrupt cancels the code and lets it clean up. No thread outlives a call.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import Any, TypeVar
@@ -18,15 +18,19 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         return loop.run(work)
 
 
-def iterate(source: AsyncIterator[T]) -> Generator[T, None, None]:
+def iterate(source: AsyncGenerator[T]) -> Generator[T, None, None]:
     async def step() -> list[T]:
         async for item in source:
             return [item]
         return []
 
     with closing(_OwnLoop()) as loop:
-        while items := loop.run(step()):
-            yield items[0]
+        try:
+            while items := loop.run(step()):
+                yield items[0]
+        finally:
+            # Left to the loop, it and the generators within it would all be closed at once.
+            loop.run(source.aclose())
 
 
 class _OwnLoop:

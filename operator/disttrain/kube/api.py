@@ -117,7 +117,7 @@ class Api:
             items += page["items"]
         return items, int(page["metadata"]["resourceVersion"])
 
-    async def stream(self, path: str, **query: str | int) -> AsyncIterator[bytes]:
+    async def stream(self, path: str, **query: str | int) -> AsyncGenerator[bytes]:
         async with self._request("GET", path, None, query, _STREAM_TIMEOUT) as response:
             async for chunk in response.content.iter_any():
                 yield chunk

@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 
 from disttrain.errors import InputError
 from disttrain.kube import code, labels, objects, pods
@@ -70,7 +70,7 @@ class AsyncClient:
                 ) from None
             raise
 
-    async def follow(self, job: DistTrainJob) -> AsyncIterator[Status]:
+    async def follow(self, job: DistTrainJob) -> AsyncGenerator[Status]:
         """The job's status every second until it ends. Sits out a short outage of the API server."""
         failures = 0
         while True:
@@ -104,7 +104,7 @@ class AsyncClient:
 
     async def logs(
         self, job: DistTrainJob, replica: str | None, *, follow: bool, tail: int | None
-    ) -> AsyncIterator[bytes]:
+    ) -> AsyncGenerator[bytes]:
         """The output of one replica, by default the first. With `follow`, waits for it to start."""
         name = job.name
         async for status in self.follow(job):
@@ -112,8 +112,10 @@ class AsyncClient:
             if pod and pod.observed.state is not State.STARTING:
                 query: dict[str, str | int] = {"container": pod.container, "follow": str(follow).lower()}
                 query |= {} if tail is None else {"tailLines": tail}
-                async for chunk in self._api.stream(path_of("pods", job.namespace, pod.name, "log"), **query):
-                    yield chunk
+                path = path_of("pods", job.namespace, pod.name, "log")
+                async with aclosing(self._api.stream(path, **query)) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
                 return
             if not follow or status.phase.finished:
                 cause = f"has not started. {pod.observed.message}" if pod else "has no pod."

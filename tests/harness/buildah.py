@@ -82,9 +82,8 @@ class Store:
 
     def _command(self, *arguments) -> list:
         places = (f"--root={self.folder}/images", f"--runroot={self.folder}/run")
-        # The driver would otherwise leave a mount behind, and the folder could not be removed.
-        driver = ("--storage-driver=overlay", "--storage-opt=overlay.skip_mount_home=true")
-        return ["buildah", *places, *driver, *arguments]
+        # buildah leaves mounts behind, under which the folder could not be removed. These end with it.
+        return ["unshare", "--mount", "buildah", *places, "--storage-driver=overlay", *arguments]
 
 
 @contextmanager

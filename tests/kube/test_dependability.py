@@ -92,13 +92,13 @@ def test_kubectl_scale_starts_the_job_again_at_the_new_size_or_is_refused(space)
 async def test_a_watch_that_misses_what_a_list_finds_is_noticed():
     class Lists:
         async def items(self, path, **query):
-            job = {"metadata": {"uid": "u", "resourceVersion": "5"}}
+            job = {"metadata": {"namespace": "n", "uid": "u", "resourceVersion": "5"}}
             return [job] * path.endswith("disttrainjobs"), 5
 
     view = ClusterView(Lists(), WorkQueue())
     await view.resync()
     assert (view.silent_watches(0), view.silent_watches(60)) == (["disttrainjobs"], [])
-    view.take("disttrainjobs", "ADDED", {"metadata": {"uid": "u", "resourceVersion": "5"}})
+    view.take("disttrainjobs", "ADDED", {"metadata": {"namespace": "n", "uid": "u", "resourceVersion": "5"}})
     await view.resync()
     assert view.silent_watches(0) == []
 
@@ -220,10 +220,10 @@ async def test_a_watch_resumes_where_it_broke_and_lists_again_once_that_is_forgo
         async def watch(self, path, version):
             asked.append((version, view.jobs.jobs()))
             if version == 5:
-                yield "ADDED", {"metadata": {"uid": "u", "resourceVersion": "6"}}
+                yield "ADDED", {"metadata": {"namespace": "n", "uid": "u", "resourceVersion": "6"}}
             raise {5: api.ApiError(0, "reset"), 6: api.ApiError(410, "too old"), 9: EOFError()}[version]
 
     view = ClusterView(Server(), WorkQueue())
     with pytest.raises(EOFError):
         await watch.follow(Server(), view, api.JOBS, None)
-    assert asked == [(5, []), (6, ["u"]), (9, [])]
+    assert asked == [(5, []), (6, ["n/u"]), (9, [])]

@@ -11,7 +11,7 @@ from disttrain.kube.monitor import Monitor
 from disttrain.kube.pods import Pod
 from disttrain.kube.site import Site
 from disttrain.kube.trainers import Trainers
-from disttrain.kube.view import ClusterView
+from disttrain.kube.view import ClusterView, key_of
 from disttrain.lifecycle.review import Action, DeleteJob, Disband, Halt, Order, Remove, Start
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.model import Json
@@ -26,7 +26,7 @@ class Executor:
         self.trainers = Trainers(api, view)
 
     async def ensure_service(self, job: DistTrainJob) -> None:
-        if not self._view.services.of(job.metadata.uid or ""):
+        if not self._view.services.of(key_of(job)):
             self._view.services.put(await create(self._api, job, objects.service(job)))
 
     async def carry_out(self, monitor: Monitor, pods: Sequence[Pod], actions: Sequence[Action]) -> None:

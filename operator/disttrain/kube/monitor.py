@@ -50,7 +50,7 @@ class Monitor:
             del self._lines[uid]
             if listening := self._tasks.get(("ending", uid)):
                 listening.cancel()
-        return [replace(each, observed=self._observed(each)) for each in self._own(pods)]
+        return [replace(each, observed=self._observed(each)) for each in pods]
 
     def begin_round(self, pods: Sequence[Pod]) -> None:
         async def round_() -> None:
@@ -69,7 +69,7 @@ class Monitor:
         self._spawn((order.verb, pod.uid), deliver)
 
     async def read_running(self, pods: Sequence[Pod], *, only_answering: bool = False) -> None:
-        running = [each for each in self._own(pods) if each.observed.state is State.RUNNING]
+        running = [each for each in pods if each.observed.state is State.RUNNING]
         lines = ((each, self._line(each)) for each in running)
         await asyncio.gather(
             *(self._ask(pod) for pod, line in lines if line and not (only_answering and line.misses))
@@ -79,7 +79,7 @@ class Monitor:
 
     async def read_ended(self, pods: Sequence[Pod]) -> None:
         ledger = self.meter.ledger
-        ended = [each for each in self._own(pods) if each.observed.state is State.ENDED]
+        ended = [each for each in pods if each.observed.state is State.ENDED]
         fresh = [each for each in ended if not ledger.run(each.observed.replica, self._run(each)).ended]
         for pod in fresh:
             if pod.final:
@@ -88,10 +88,6 @@ class Monitor:
         for pod in fresh:
             ledger.run(pod.observed.replica, self._run(pod)).ended = True
             self._logs.forget(pod)
-
-    def _own(self, pods: Sequence[Pod]) -> list[Pod]:
-        """A pod in any namespace can name the job as its owner."""
-        return [each for each in pods if each.namespace == self.meter.job.namespace]
 
     def _observed(self, pod: Pod) -> Observed:
         line = self._line(pod)

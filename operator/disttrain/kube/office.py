@@ -38,13 +38,13 @@ class Office:
             await self._lease.bid()
         await self._catch_up()
 
-    async def handle(self, uid: str) -> float | None:
+    async def handle(self, key: str) -> float | None:
         if self.is_held:
-            return await self._reconciler.reconcile(uid)
-        if not self._view.jobs.of(uid):
-            self._reconciler.forget(uid)
+            return await self._reconciler.reconcile(key)
+        if not self._view.jobs.of(key):
+            self._reconciler.forget(key)
         # A deleted pod's last word is kept in case the leader has died unnoticed, but not for ever.
-        del self._view.departed.get(uid, [])[:-MAX_REPLICAS]
+        del self._view.departed.get(key, [])[:-MAX_REPLICAS]
         return None
 
     async def follow_the_lease(self) -> None:
@@ -55,8 +55,8 @@ class Office:
                 self._caught_up = False
                 log.warning("No longer the leader")
             if self._lease and self._lease.is_anothers:
-                for uid in list(self._reconciler.monitors):
-                    self._reconciler.forget(uid)
+                for key in list(self._reconciler.monitors):
+                    self._reconciler.forget(key)
             elif self._may_act and not self._caught_up:
                 try:
                     await self._catch_up()
@@ -69,5 +69,5 @@ class Office:
         self._caught_up = may_act
         if may_act:
             log.info("Now the leader")
-            for uid in self._view.jobs.jobs():
-                self._view.revisit(uid)
+            for key in self._view.jobs.jobs():
+                self._view.revisit(key)

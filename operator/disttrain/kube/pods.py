@@ -19,7 +19,6 @@ class Pod:
     """The little that the operator keeps of a pod."""
 
     name: str
-    namespace: str
     uid: str
     ip: str | None
     container: str
@@ -71,7 +70,6 @@ def read(pod: Json, before: Pod | None = None) -> Pod:
     supervised = bool(_named(main.get("env", []), plan.VARIABLE))
     return Pod(
         metadata["name"],
-        metadata["namespace"],
         metadata["uid"],
         status.get("podIP"),
         name,

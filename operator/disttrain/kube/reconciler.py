@@ -14,7 +14,7 @@ from disttrain.kube.executor import Executor
 from disttrain.kube.monitor import Monitor
 from disttrain.kube.pods import Pod
 from disttrain.kube.site import Site
-from disttrain.kube.view import ClusterView
+from disttrain.kube.view import ClusterView, key_of
 from disttrain.lifecycle.review import Obstacle, Review
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.model import Json
@@ -46,22 +46,22 @@ class Reconciler:
 
     def meters(self) -> list[Meter]:
         # A job and its successor of the same name overlap for a moment, and must not share series.
-        return [each.meter for uid, each in self.monitors.items() if self._view.jobs.of(uid)]
+        return [each.meter for key, each in self.monitors.items() if self._view.jobs.of(key)]
 
-    def forget(self, uid: str) -> None:
-        if monitor := self.monitors.pop(uid, None):
+    def forget(self, key: str) -> None:
+        if monitor := self.monitors.pop(key, None):
             monitor.close()
-        self._refusals.pop(uid, None)
-        self._executor.trainers.forget(uid)
-        self._view.departed.pop(uid, None)
+        self._refusals.pop(key, None)
+        self._executor.trainers.forget(key)
+        self._view.departed.pop(key, None)
 
-    async def reconcile(self, uid: str) -> float | None:
-        stored = next(iter(self._view.jobs.of(uid)), None)
+    async def reconcile(self, key: str) -> float | None:
+        stored = next(iter(self._view.jobs.of(key)), None)
         if stored is None or "deletionTimestamp" in stored["metadata"]:
-            self.forget(uid)
+            self.forget(key)
             return None
         try:
-            monitor, refusal = self._monitor_at_a_size_that_runs(uid, stored)
+            monitor, refusal = self._monitor_at_a_size_that_runs(key, stored)
         except InputError as error:  # What the CRD's rules cannot see.
             job = _without_replicas(stored)
             if not job.status.phase.finished:
@@ -69,15 +69,15 @@ class Reconciler:
                     stored, job.status, lifecycle.rejected(job.status, str(error), datetime.now(UTC)), ()
                 )
                 return None
-            monitor, refusal = self._start_monitor(uid, Meter(job, Layout([], synchronous=True))), ""
+            monitor, refusal = self._start_monitor(key, Meter(job, Layout([], synchronous=True))), ""
 
         meter, old = monitor.meter, monitor.meter.job.status
-        if self._may_be_behind(uid, meter):
+        if self._may_be_behind(key, meter):
             await self._view.refresh_pods(meter.job)
-        departed = list(self._view.departed.get(uid, []))
+        departed = list(self._view.departed.get(key, []))
         # A standby has collected pods that the leader before it dealt with long ago.
         news = (each for each in departed if each.observed.attempt >= old.pod_of(each.observed.replica))
-        pods = [*(news if old.attempt.launched else departed), *self._view.pods.of(uid)]
+        pods = [*(news if old.attempt.launched else departed), *self._view.pods.of(key)]
         if not old.phase.finished:
             await monitor.read_ended(pods)
 
@@ -100,46 +100,46 @@ class Reconciler:
         await self._write(stored, old, review.status, meter.layout.notes)
 
         if departed:
-            del self._view.departed[uid][: len(departed)]
+            del self._view.departed[key][: len(departed)]
             return 0
         return review.wake_after
 
     def _revisit_group(self, namespace: str, group: str) -> None:
-        for uid, each in self.monitors.items():
+        for key, each in self.monitors.items():
             if (each.meter.job.namespace, each.meter.job.spec.scaling_group) == (namespace, group):
-                self._view.revisit(uid)
+                self._view.revisit(key)
 
-    def _monitor_at_a_size_that_runs(self, uid: str, stored: Json) -> tuple[Monitor, str]:
+    def _monitor_at_a_size_that_runs(self, key: str, stored: Json) -> tuple[Monitor, str]:
         """A job that is scaled to a size that only the operator can refuse stays as it is. Returns why."""
         try:
-            return self._monitor(uid, parse_job(stored)), ""
+            return self._monitor(key, parse_job(stored)), ""
         except InputError as error:
-            sizes, roles = {each.observed.size for each in self._view.pods.of(uid)}, stored["spec"]["roles"]
+            sizes, roles = {each.observed.size for each in self._view.pods.of(key)}, stored["spec"]["roles"]
             if len(sizes) != 1 or not (size := sizes.pop()) or "worker" not in roles:
                 raise
             workers = size - sum(role["replicas"] for name, role in roles.items() if name != "worker")
             spec = stored["spec"] | {"roles": roles | {"worker": roles["worker"] | {"replicas": workers}}}
-            return self._monitor(uid, parse_job(stored | {"spec": spec})), str(error)
+            return self._monitor(key, parse_job(stored | {"spec": spec})), str(error)
 
-    def _monitor(self, uid: str, job: DistTrainJob) -> Monitor:
-        known = self.monitors.get(uid)
+    def _monitor(self, key: str, job: DistTrainJob) -> Monitor:
+        known = self.monitors.get(key)
         # A job that has just finished starts over from its status, so that its metrics are its report.
         if known is None or job.status.phase.finished != known.meter.job.status.phase.finished:
             layout = lay_out(job)
             objects.check(layout)
-            return self._start_monitor(uid, Meter(job, layout))
+            return self._start_monitor(key, Meter(job, layout))
         if job.spec.roles != known.meter.job.spec.roles:
             known.meter.layout = lay_out(job)
         known.meter.job = job
         return known
 
-    def _start_monitor(self, uid: str, meter: Meter) -> Monitor:
-        if uid in self.monitors:
-            self.monitors[uid].close()
-        self.monitors[uid] = Monitor(self._api, self._scraper, meter, lambda: self._view.revisit(uid))
-        return self.monitors[uid]
+    def _start_monitor(self, key: str, meter: Meter) -> Monitor:
+        if key in self.monitors:
+            self.monitors[key].close()
+        self.monitors[key] = Monitor(self._api, self._scraper, meter, lambda: self._view.revisit(key))
+        return self.monitors[key]
 
-    def _may_be_behind(self, uid: str, meter: Meter) -> bool:
+    def _may_be_behind(self, key: str, meter: Meter) -> bool:
         """Whether a pod that the view lacks would be taken for lost, or for out of the way."""
         status = meter.job.status
         if status.phase.finished or status.phase is Phase.SUSPENDED:
@@ -148,16 +148,16 @@ class Reconciler:
             return status.attempts > 1
         seen = {
             each.observed.replica
-            for each in self._view.pods.of(uid)
+            for each in self._view.pods.of(key)
             if each.observed.attempt == status.pod_of(each.observed.replica)
         }
         return not meter.layout.by_name.keys() <= seen | status.attempt.exits.keys()
 
     async def _decide_and_act(self, monitor: Monitor, pods: Sequence[Pod], now: datetime) -> Review:
         job, layout, observed = monitor.meter.job, monitor.meter.layout, [each.observed for each in pods]
-        uid = job.metadata.uid or ""
+        key = key_of(job)
         review = lifecycle.decide(job, layout, observed, now)
-        held = self._refusals.pop(uid, None)
+        held = self._refusals.pop(key, None)
         try:
             # Our own status write queues the job again, and must not cut the back-off short.
             if held and held.until > now and review.status.phase is job.status.phase:
@@ -173,7 +173,7 @@ class Reconciler:
                 held = _Refusal(
                     refusal.obstacle, now + timedelta(seconds=min(max(waited / 5, shortest), longest))
                 )
-            self._refusals[uid] = held
+            self._refusals[key] = held
             review.elapsed(held.until, 0)
         review.status.shared_trainer = job.status.shared_trainer
         return review

@@ -11,6 +11,6 @@ async def read_trainers(monitors: Mapping[str, Monitor], view: ClusterView, seco
     """Runs until it is cancelled."""
     while True:
         await asyncio.sleep(seconds)
-        for uid, monitor in monitors.items():
+        for key, monitor in monitors.items():
             if not monitor.meter.job.status.phase.finished:
-                monitor.begin_round(view.pods.of(uid))
+                monitor.begin_round(view.pods.of(key))

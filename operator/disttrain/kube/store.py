@@ -20,7 +20,7 @@ class Store(Generic[T]):
         read: Callable[[Json, T | None], T],
         changed: Callable[[str], None],
     ) -> None:
-        """Objects are grouped by the UID that `job_of` gives, and kept in the form that `read` gives.
+        """Objects are grouped by the key that `job_of` gives, and kept in the form that `read` gives.
 
         `read` also gets what it gave for the version before.
         """

@@ -10,7 +10,7 @@ from itertools import islice
 from disttrain.kube import injection
 from disttrain.kube.api import Api, ApiError, path_of
 from disttrain.kube.creation import create
-from disttrain.kube.view import ClusterView
+from disttrain.kube.view import ClusterView, key_of
 from disttrain.spec.job import DistTrainJob
 from disttrain.spec.model import Json
 
@@ -22,31 +22,32 @@ class Trainers:
         self._api, self._view = api, view
         self._shared: dict[str, asyncio.Task[str | None]] = {}
 
-    def forget(self, uid: str) -> None:
-        self._shared.pop(uid, None)
+    def forget(self, key: str) -> None:
+        self._shared.pop(key, None)
 
     async def provide(self, job: DistTrainJob) -> None:
         """Sets `job.status.shared_trainer` if the job does not get one of its own."""
-        uid, status = job.metadata.uid or "", job.status
-        if uid not in self._shared and not status.conditions:
+        key, status = key_of(job), job.status
+        if key not in self._shared and not status.conditions:
             self._share_out(job)
-        if uid in self._shared:
-            status.shared_trainer = await self._shared[uid]
+        if key in self._shared:
+            status.shared_trainer = await self._shared[key]
         if not status.shared_trainer:
             await create(self._api, job, injection.config_map(job))
 
     def _share_out(self, job: DistTrainJob) -> None:
-        known = (each for uid in self._view.jobs.jobs() for each in self._view.jobs.of(uid))
+        """Among the namespace's oldest new jobs, of which this is usually one."""
+        jobs = self._view.jobs
         new = (
-            each["metadata"]
-            for each in known
-            if "status" not in each and each["metadata"]["uid"] not in self._shared
+            (key, each["metadata"])
+            for key in jobs.jobs()
+            for each in jobs.of(key)
+            if "status" not in each and key not in self._shared and each["metadata"]["namespace"] == job.namespace
         )
-        neighbours = islice((each for each in new if each["namespace"] == job.namespace), MOST_SHARERS - 1)
-        owners = {job.metadata.uid or "": job.name} | {each["uid"]: each["name"] for each in neighbours}
-        if len(owners) >= FEWEST_SHARERS:
-            made = asyncio.create_task(self._create(job.namespace, injection.shared_config_map(owners)))
-            self._shared |= dict.fromkeys(owners, made)
+        sharers = dict(islice(new, MOST_SHARERS))
+        if len(sharers) >= FEWEST_SHARERS:
+            body = injection.shared_config_map({each["uid"]: each["name"] for each in sharers.values()})
+            self._shared |= dict.fromkeys(sharers, asyncio.create_task(self._create(job.namespace, body)))
 
     async def _create(self, namespace: str, body: Json) -> str | None:
         try:

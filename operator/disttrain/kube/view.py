@@ -18,9 +18,9 @@ class ClusterView:
         self._api = api
         self.scopes: Sequence[str | None] = namespaces or [None]
         self.revisit = queue.add
-        self.jobs = Store(lambda job: str(job["metadata"]["uid"]), _without_bookkeeping, queue.add)
-        self.pods = Store(labels.owner_uid, pods.read, queue.add)
-        self.services = Store(labels.owner_uid, _name, queue.add)
+        self.jobs = Store(_own_key, _without_bookkeeping, queue.add)
+        self.pods = Store(_owner_key, pods.read, queue.add)
+        self.services = Store(_owner_key, _name, queue.add)
         self.stores: dict[str, Store[Json] | Store[pods.Pod] | Store[str]] = {
             "pods": self.pods,
             "services": self.services,
@@ -41,7 +41,7 @@ class ClusterView:
         if event_type != "DELETED":
             self.stores[resource].put(item)
             return
-        if resource == "pods" and (job := labels.owner_uid(item)):
+        if resource == "pods" and (job := _owner_key(item)):
             before = (each for each in self.pods.of(job) if each.uid == item["metadata"]["uid"])
             pod = pods.read(item, next(before, None))
             self.departed.setdefault(job, []).append(
@@ -66,7 +66,21 @@ class ClusterView:
         listed = await self._api.items(
             path_of("pods", job.namespace), labelSelector=f"{labels.JOB}={job.name}"
         )
-        self.pods.replace(*listed, job=job.metadata.uid)
+        self.pods.replace(*listed, job=key_of(job))
+
+
+def key_of(job: DistTrainJob) -> str:
+    """It holds the namespace, because an object in any other can name the job's UID as its owner's."""
+    return f"{job.namespace}/{job.metadata.uid}"
+
+
+def _own_key(job: Json) -> str:
+    return "{namespace}/{uid}".format_map(job["metadata"])
+
+
+def _owner_key(item: Json) -> str | None:
+    uid = labels.owner_uid(item)
+    return uid and f"{item['metadata']['namespace']}/{uid}"
 
 
 def selector_of(resource: str) -> dict[str, str]:

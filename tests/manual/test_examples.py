@@ -100,7 +100,7 @@ def test_the_readme(reader):
     reader.save("tfjob.yaml", blocks("docs/kubeflow.md", "yaml")[0])
     with reader.pods_succeed():
         output = reader.shell(commands.partition("\n")[2])
-    assert output.count("digits: Succeeded") == 2 and "strategy: TFJob" in output
+    assert output.count("mine: Succeeded") == 2 and "strategy: TFJob" in output
     assert (reader.folder / "study.html").is_file()
 
 

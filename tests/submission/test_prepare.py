@@ -98,14 +98,11 @@ def test_the_given_image_replaces_every_roles_but_no_sidecars(folder):
         prepared(folder, "")
 
 
-def test_over_the_limit_is_an_error_unless_a_dockerfile_says_that_the_image_has_the_script(folder):
+def test_over_the_limit_is_an_error_unless_the_image_may_have_the_script(folder):
     (folder / "model.h5").write_bytes(random.Random(0).randbytes(1_100_000))
-    with pytest.raises(InputError, match="limit of 1 MiB"):
-        prepared(folder)
-    (folder / "Dockerfile").touch()
     submission, notes = prepared(folder)
     assert (submission.archive, "model.h5 (1.1 MB)" in notes) == (None, True)
-    for needing in ({"code": True}, {"image": None}):
+    for needing in ({"code": True}, {"image": None}, {"image": "tensorflow/tensorflow:2.22.0-gpu"}):
         with pytest.raises(InputError, match="limit of 1 MiB"):
             prepared(folder, **needing)
 

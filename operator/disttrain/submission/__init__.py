@@ -68,7 +68,7 @@ class _Sender:
         try:
             selection, packed = self._pack()
         except InputError as error:
-            if needed or not any(self._folder.glob("[Dd]ockerfile*")):
+            if needed or any(images.is_stock(each) for each in containers):
                 raise
             return self._without_files(job, str(error))
         if left_out := [name for name, path in found.items() if path not in selection.sizes]:

@@ -18,6 +18,11 @@ def main_containers(job: DistTrainJob) -> dict[str, Json]:
     return {name: resolve(job.spec, name, role).main for name, role in job.spec.roles.present().items()}
 
 
+def is_stock(container: Json) -> bool:
+    """Then it holds nobody's script."""
+    return str(container.get("image")).partition(":")[0] == STOCK.partition(":")[0]
+
+
 def replaced(job: DistTrainJob, image: str) -> DistTrainJob:
     """The job with this image in every role."""
     if image.split() != [image]:

@@ -1,7 +1,7 @@
 """How soon two workers on two nodes train again after one's process is killed: in place, and in new pods.
 
 The peer is the same job with `restartInPlace: false`, so both learn of the failure equally soon, and neither
-backs off. The image is on both nodes already. Needs root; takes about 3 minutes.
+backs off. The image is on both nodes already. Needs root; takes about 6 minutes.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def recover(jobs: Jobs, name: str, in_place: bool) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
     times: dict[str, list[dict[str, float]]] = {arm: [] for arm in ARMS}
     rounds = parser.parse_args().rounds
     with clusters.running() as cluster:

@@ -26,7 +26,8 @@ with tf.distribute.MultiWorkerMirroredStrategy().scope():
 def after_step(step, logs):
     if step == 0:
         note("step")
-    time.sleep(0.1 if ATTEMPT == 1 else 0)
+    # A real job is older than the 30 s for which DNS keeps its pods' first addresses.
+    time.sleep(2 if ATTEMPT == 1 else 0)
     if (ATTEMPT, step) == (1, 15) and socket.gethostname().endswith("worker-1"):
         note("failure")
         os.kill(os.getpid(), 9)

@@ -42,7 +42,9 @@ class Trainers:
             (key, each["metadata"])
             for key in jobs.jobs()
             for each in jobs.of(key)
-            if "status" not in each and key not in self._shared and each["metadata"]["namespace"] == job.namespace
+            if "status" not in each
+            and key not in self._shared
+            and each["metadata"]["namespace"] == job.namespace
         )
         sharers = dict(islice(new, MOST_SHARERS))
         if len(sharers) >= FEWEST_SHARERS:

@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from disttrain.lifecycle.review import Contact, Disband, Obstacle, State
+from disttrain.spec.signals import Activity
 from tests.harness.world import World
 
 KUEUE = {"kueue": {"queue": "team"}}
@@ -102,3 +103,54 @@ def test_a_job_that_holds_nothing_just_waits():
     world.change("worker-0", **UNPLACED)
     half_start(world, 10_000)
     assert (reason(world), world.status.attempts) == ("Unschedulable", 1)
+
+
+@pytest.mark.parametrize(("scheduling", "gated"), [(KUEUE, True), ({"volcano": {}}, False)])
+@pytest.mark.parametrize(
+    ("policy", "outcome"), [({}, "PartialStart"), ({"startDeadlineSeconds": 60}, "StartDeadlineExceeded")]
+)
+def test_a_gang_that_a_quota_cuts_in_half_is_not_queued(scheduling, gated, policy, outcome):
+    world = World(scheduling=scheduling, runPolicy=policy)
+    del world.replicas["worker-1"]
+    world.change("worker-0", gated=gated, **UNPLACED)
+    world.status.attempt.launched = False
+    for seconds in (0, 120):
+        world.look(seconds, Obstacle("exceeded quota", permanent=False))
+    assert (world.replicas, reason(world)) == ({}, outcome)
+
+
+def test_pods_that_kueue_admitted_and_no_node_takes_meet_the_deadline():
+    world = World(scheduling=KUEUE, runPolicy={"startDeadlineSeconds": 60})
+    world.change("worker-0", **UNPLACED)
+    half_start(world, 60)
+    assert world.status.failure.reason == "StartDeadlineExceeded"
+
+
+def test_half_of_what_kueue_admitted_gives_its_nodes_back():
+    world = World(scheduling=KUEUE)
+    half_start(world, 120)
+    assert (world.replicas, reason(world)) == ({}, "PartialStart")
+
+
+@pytest.mark.parametrize(
+    ("shape", "missing", "attempts"),
+    [
+        ({"roles": {"worker": 2, "evaluator": 1}}, "evaluator-0", 1),
+        ({"strategy": "TFJob", "roles": {"worker": 3, "ps": 1}}, "worker-2", 1),
+        ({"strategy": "TFJob", "roles": {"worker": 3, "ps": 1}}, "ps-0", 2),
+        (ASYNCHRONOUS, "worker-0", 2),
+    ],
+)
+def test_a_job_gives_way_only_for_a_pod_that_training_waits_for(shape, missing, attempts):
+    world = World(**shape)
+    world.change(missing, **UNPLACED)
+    world.look()
+    assert world.look(120).status.attempts == attempts
+
+
+def test_a_job_that_takes_steps_never_gives_way():
+    world = World(supervised=True, **ASYNCHRONOUS)
+    world.change("chief-0", activity=Activity(quiet_seconds=0, longest_seconds=1))
+    world.change("worker-0", contact=Contact.NONE, **UNPLACED)
+    world.look()
+    assert world.look(120).status.attempts == 1

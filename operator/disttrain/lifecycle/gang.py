@@ -7,6 +7,7 @@ from disttrain.lifecycle import attempts
 from disttrain.lifecycle.review import Disband, Review
 from disttrain.spec.report import Phase
 from disttrain.spec.status import Attempt
+from disttrain.topology.layout import Duty, Layout
 
 FIRST_PAUSE_SECONDS = 15
 MAX_PAUSE_SECONDS = 300
@@ -36,8 +37,8 @@ def keep_whole(review: Review) -> bool:
 
 def follow_the_queue(review: Review) -> bool:
     attempt, pods = review.status.attempt, review.current.values()
-    unplaced = review.spec.gang and bool(pods) and not any(each.placed for each in pods)
-    queued = unplaced or any(each.gated for each in pods)
+    unplaced = _is_placed_whole(review) and bool(pods) and not any(each.placed for each in pods)
+    queued = (unplaced or any(each.gated for each in pods)) and not _is_refused(review)
     if attempt.queued and not queued:
         attempt.deadline_start_time = review.now
     attempt.queued = queued
@@ -47,12 +48,18 @@ def follow_the_queue(review: Review) -> bool:
 def give_back(review: Review) -> bool:
     """Two jobs that each hold half of what they need would wait for each other for ever."""
     status, limit = review.status, review.spec.run_policy.partial_start_seconds
-    attempt, size = status.attempt, len(review.layout.replicas)
-    placed = sum(each.placed for each in review.current.values())
-    refused = review.obstacle is not None and len(review.current) < size
-    partial = placed > 0 and (refused or placed < len(review.current))
+    attempt, pods = status.attempt, review.current
     # Where some replicas were not restarted, they are training.
-    if not (limit and partial) or review.spec.gang or attempt.queued or attempt.runs or attempt.exits:
+    training = attempt.runs or attempt.exits or any(each.activity for each in pods.values())
+    placed = {name for name, each in pods.items() if each.placed}
+    if _is_refused(review):
+        # A gang is not placed until it is whole, but its pods count against a quota.
+        held, got = (set(pods), "were made") if review.spec.gang else (placed, "got a node")
+        lacking = _awaited(review.layout) - held
+    else:
+        held, got = placed, "got a node"
+        lacking = set() if _is_placed_whole(review) else _awaited(review.layout) & (pods.keys() - placed)
+    if not (limit and held and lacking) or attempt.queued or training:
         attempt.partial_time = None
         return False
     attempt.partial_time = attempt.partial_time or review.now
@@ -64,11 +71,28 @@ def give_back(review: Review) -> bool:
     pause = round(min(FIRST_PAUSE_SECONDS * 2 ** min(attempt.retreats, 16), MAX_PAUSE_SECONDS) * spread)
     waiting = status.condition("Running")
     message = (
-        f"Only {placed} of {size} pods got a node in {limit} s, so they give way; trying again in {pause} s. "
-        f"{waiting.message if waiting else ''}"
+        f"Only {len(held)} of {len(review.layout.replicas)} pods {got} in {limit} s, so they give way; "
+        f"trying again in {pause} s. {waiting.message if waiting else ''}"
     )
     review.actions.clear()
     attempts.begin_next(review, "PartialStart", message.rstrip(), delay=pause)
     status.attempt.retreats = attempt.retreats + 1
     status.attempt.deadline_start_time = attempt.deadline_start_time or attempt.start_time
     return True
+
+
+def _is_placed_whole(review: Review) -> bool:
+    """Kueue only admits a gang. The usual scheduler then places its pods one by one."""
+    return review.spec.gang not in (None, "kueue")
+
+
+def _is_refused(review: Review) -> bool:
+    return review.obstacle is not None and len(review.current) < len(review.layout.replicas)
+
+
+def _awaited(layout: Layout) -> set[str]:
+    """Training starts without an evaluator, and only a chief waits for asynchronous workers."""
+    awaited = [layout.leader, *layout.on_duty(Duty.SERVE)]
+    if layout.synchronous or layout.leader.task.type != "worker":
+        awaited += layout.on_duty(Duty.TRAIN)
+    return {each.name for each in awaited}

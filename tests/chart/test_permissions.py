@@ -89,7 +89,7 @@ def test_the_operator_serves_its_namespaces_with_the_charts_arguments_and_rights
     here = ("--metrics-address=127.0.0.1", f"--metrics-port={free_ports(1)[0]}")
     with Daemons(tmp_path) as daemons:
         env = as_service_account(release, tmp_path).env
-        daemons.start("operator", DISTTRAIN, *release.arguments(), *here, env=env)
+        operator = daemons.start("operator", DISTTRAIN, *release.arguments(), *here, env=env)
 
         def items(kind, namespace):
             return admin.get(kind, "--namespace", namespace)["items"]
@@ -110,3 +110,12 @@ def test_the_operator_serves_its_namespaces_with_the_charts_arguments_and_rights
         assert items("pods", other) == []
         assert release.get("lease/disttrain-operator")["spec"]["holderIdentity"]
         assert "forbidden" not in daemons.log("operator").lower()
+
+        # As when a team's namespace is deleted: the Role goes with it.
+        gone, kept = served
+        admin.kubectl("delete", "rolebindings", "--all", "--namespace", gone)
+        operator.terminate()
+        operator.wait(60)
+        daemons.start("operator", DISTTRAIN, *release.arguments(), *here, env=env)
+        run_to_its_end(kept)
+        assert f"lacks rights in {gone}" in daemons.log("operator")

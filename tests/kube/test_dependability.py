@@ -10,6 +10,7 @@ from aiohttp import ClientSession, web
 from aiohttp.test_utils import RawTestServer
 
 from disttrain.kube import api, lease, watch
+from disttrain.kube.office import Office
 from disttrain.kube.queue import WorkQueue
 from disttrain.kube.view import ClusterView
 from disttrain.telemetry.endpoint import serve_metrics
@@ -96,11 +97,21 @@ async def test_a_watch_that_misses_what_a_list_finds_is_noticed():
             return [job] * path.endswith("disttrainjobs"), 5
 
     view = ClusterView(Lists(), WorkQueue())
-    await view.resync()
+    await view.resync(check_watches=True)
     assert (view.silent_watches(0), view.silent_watches(60)) == (["disttrainjobs"], [])
     view.take("disttrainjobs", "ADDED", {"metadata": {"namespace": "n", "uid": "u", "resourceVersion": "5"}})
-    await view.resync()
+    await view.resync(check_watches=True)
     assert view.silent_watches(0) == []
+
+
+async def test_an_operator_that_starts_beside_quiet_jobs_is_healthy(space, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(space.admin.kubeconfig))
+    space.apply(document())
+    space.await_status("Unschedulable")
+    async with api.connect() as connection:
+        view = ClusterView(connection, WorkQueue(), [space.name])
+        await Office(None, view, reconciler=None).open()
+    assert len(view.services.jobs()) == 1 and view.silent_watches(0) == []
 
 
 async def test_health_fails_while_the_queue_has_work_and_finishes_none():
@@ -184,7 +195,18 @@ def test_missing_rights_are_all_named_at_once_and_a_role_in_each_named_namespace
         operator.start()
 
 
-def test_jobs_that_come_together_share_one_trainer_until_the_last_has_gone(space, operator):
+def trainers_in_use(space):
+    volumes = (each for pod in space.pods().values() for each in pod["spec"]["volumes"])
+    return {each["configMap"]["name"] for each in volumes if each["name"] == "disttrain-trainer"}
+
+
+def exists(space, config_map):
+    return space.kubectl("get", "configmap", config_map, check=False).returncode == 0
+
+
+@pytest.fixture
+def shared_trainer(space, operator):
+    """That of twelve jobs which came together, and of which only j11 is left."""
     operator.stop()
     try:
         space.apply({"apiVersion": "v1", "kind": "List", "items": [document(f"j{n}") for n in range(12)]})
@@ -192,21 +214,27 @@ def test_jobs_that_come_together_share_one_trainer_until_the_last_has_gone(space
         operator.start()
     for number in range(12):
         space.await_status("Unschedulable", f"j{number}")
-
-    def mounted():
-        volumes = (each for pod in space.pods().values() for each in pod["spec"]["volumes"])
-        return {each["configMap"]["name"] for each in volumes if each["name"] == "disttrain-trainer"}
-
-    def exists(name):
-        return space.kubectl("get", "configmap", name, check=False).returncode == 0
-
-    [shared] = mounted()
+    [shared] = trainers_in_use(space)
     space.kubectl("delete", "dtj", *(f"j{number}" for number in range(11)))
+    return shared
+
+
+def restart_the_last_job(space):
     space.kubectl("delete", "pod", "j11-worker-0-a1")
     space.await_pods("j11-worker-0-a2", "j11-worker-1-a2")
-    assert mounted() == {shared} and exists(shared)
+
+
+def test_jobs_that_come_together_share_one_trainer_until_the_last_has_gone(space, shared_trainer):
+    restart_the_last_job(space)
+    assert trainers_in_use(space) == {shared_trainer} and exists(space, shared_trainer)
     space.kubectl("delete", "dtj", "j11")
-    wait_until(lambda: not exists(shared), "the ConfigMap to be collected")
+    wait_until(lambda: not exists(space, shared_trainer), "the ConfigMap to be collected")
+
+
+def test_a_job_whose_shared_trainer_was_deleted_gets_its_own(space, shared_trainer):
+    space.kubectl("delete", "configmap", shared_trainer)
+    restart_the_last_job(space)
+    assert trainers_in_use(space) == {"j11-disttrain"} and exists(space, "j11-disttrain")
 
 
 async def test_a_watch_resumes_where_it_broke_and_lists_again_once_that_is_forgotten(monkeypatch):

@@ -25,7 +25,7 @@ def test_a_list_drops_what_was_deleted_before_it_and_keeps_what_came_after():
     pods = store([])
     pods.put(item("old", 5))
     pods.put(item("new", 20))
-    pods.replace([item("listed", 7)], version=10)
+    pods.replace([item("listed", 7)], 10, pods.jobs())
     assert pods.of("job") == ["new@20", "listed@7"]
 
 

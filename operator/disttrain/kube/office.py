@@ -65,7 +65,7 @@ class Office:
 
     async def _catch_up(self) -> None:
         may_act = self._may_act
-        await self._view.resync()
+        await self._view.resync(check_watches=False)
         self._caught_up = may_act
         if may_act:
             log.info("Now the leader")

@@ -124,7 +124,7 @@ async def _resync(view: ClusterView) -> None:
     while True:
         await asyncio.sleep(RESYNC_SECONDS)
         try:
-            await view.resync()
+            await view.resync(check_watches=True)
         except ApiError as error:
             log.warning("%s", error)
 

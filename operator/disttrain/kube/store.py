@@ -56,13 +56,13 @@ class Store(Generic[T]):
         if job := self._job_of(item):
             self._drop(job, item["metadata"]["uid"])
 
-    def replace(self, items: Iterable[Json], version: int, job: str | None = None) -> bool:
-        """Takes a full list, of one job or of all, as the truth at `version`. Returns whether it was news."""
+    def replace(self, items: Iterable[Json], version: int, jobs: Iterable[str]) -> bool:
+        """Takes a list as the whole truth about `jobs` at `version`. Returns whether it was news."""
         listed, news = set(), False
         for item in items:
             listed.add(item["metadata"]["uid"])
             news |= self.put(item)
-        for group in [job] if job else list(self._groups):
+        for group in jobs:
             for uid, (known, _) in list(self._groups.get(group, {}).items()):
                 if uid not in listed and known <= version:
                     self._drop(group, uid)

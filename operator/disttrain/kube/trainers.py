@@ -32,8 +32,20 @@ class Trainers:
             self._share_out(job)
         if key in self._shared:
             status.shared_trainer = await self._shared[key]
+        if status.shared_trainer and status.attempts > 1 and not await self._exists(job):
+            status.shared_trainer = None
+            self.forget(key)
         if not status.shared_trainer:
             await create(self._api, job, injection.config_map(job))
+
+    async def _exists(self, job: DistTrainJob) -> bool:
+        try:
+            await self._api.get(path_of("configmaps", job.namespace, injection.config_map_name(job)))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return False
+        return True
 
     def _share_out(self, job: DistTrainJob) -> None:
         """Among the namespace's oldest new jobs, of which this is usually one."""

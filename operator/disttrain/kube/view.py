@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from disttrain.kube import labels, pods
-from disttrain.kube.api import JOBS, Api, path_of
+from disttrain.kube.api import JOBS, Api, ApiError, path_of
 from disttrain.kube.queue import WorkQueue
 from disttrain.kube.store import Store
 from disttrain.spec.job import DistTrainJob
@@ -28,8 +28,8 @@ class ClusterView:
         }
         self.departed: dict[str, list[pods.Pod]] = {}
         """Deleted pods that their job has yet to see: a last version may hold an exit and totals."""
-        self.listed: dict[str, int] = {}
-        """The version of each resource's latest list, from which a watch can start."""
+        self.listed: dict[tuple[str, str | None], int] = {}
+        """The version of each resource's latest list in each scope, from which a watch can start."""
         self._behind_since: dict[str, float] = {}
 
     def silent_watches(self, seconds: float) -> list[str]:
@@ -49,24 +49,38 @@ class ClusterView:
             )
         self.stores[resource].delete(item)
 
-    async def resync(self) -> None:
-        for resource in self.stores:
-            if await self.relist(resource):
-                self._behind_since.setdefault(resource, time.monotonic())
+    async def resync(self, *, check_watches: bool) -> None:
+        """A namespace that is closed to us, as a deleted one is, does not hold up the others."""
+        closed = []
+        for scope in self.scopes:
+            try:
+                for resource in self.stores:
+                    if await self._list(resource, scope) and check_watches:
+                        self._behind_since.setdefault(resource, time.monotonic())
+            except ApiError as error:
+                closed.append(scope)
+                if error.status != 403 or len(closed) == len(self.scopes):
+                    raise
 
-    async def relist(self, resource: str) -> bool:
+    async def start_over(self, resource: str, scope: str | None) -> int:
+        """For a watch with no version to resume from. Returns one."""
+        await self._list(resource, scope)
+        self._behind_since.pop(resource, None)
+        return self.listed[resource, scope]
+
+    async def _list(self, resource: str, scope: str | None) -> bool:
         """Whether anything had changed."""
-        lists = [
-            await self._api.items(path_of(resource, each), **selector_of(resource)) for each in self.scopes
-        ]
-        version = self.listed[resource] = lists[0][1]
-        return self.stores[resource].replace((each for items, _ in lists for each in items), version)
+        items, version = await self._api.items(path_of(resource, scope), **selector_of(resource))
+        self.listed[resource, scope] = version
+        store = self.stores[resource]
+        covered = [key for key in store.jobs() if scope is None or key.startswith(f"{scope}/")]
+        return store.replace(items, version, covered)
 
     async def refresh_pods(self, job: DistTrainJob) -> None:
         listed = await self._api.items(
             path_of("pods", job.namespace), labelSelector=f"{labels.JOB}={job.name}"
         )
-        self.pods.replace(*listed, job=key_of(job))
+        self.pods.replace(*listed, [key_of(job)])
 
 
 def key_of(job: DistTrainJob) -> str:

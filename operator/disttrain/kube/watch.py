@@ -13,6 +13,7 @@ from disttrain.kube.api import Api, ApiError, path_of
 from disttrain.kube.view import ClusterView, selector_of
 
 RETRY_SECONDS = 2
+FORBIDDEN_RETRY_SECONDS = 15
 _GONE = 410
 
 log = logging.getLogger(__name__)
@@ -20,12 +21,11 @@ log = logging.getLogger(__name__)
 
 async def follow(api: Api, view: ClusterView, resource: str, namespace: str | None) -> None:
     """Runs until it is cancelled."""
-    version = view.listed.get(resource)
+    version = view.listed.get((resource, namespace))
     while True:
         try:
             if version is None:
-                await view.relist(resource)
-                version = view.listed[resource]
+                version = await view.start_over(resource, namespace)
             changes = api.watch(path_of(resource, namespace), version, **selector_of(resource))
             async with aclosing(changes):
                 async for kind, item in changes:
@@ -40,4 +40,4 @@ async def follow(api: Api, view: ClusterView, resource: str, namespace: str | No
             if error.status == 401:
                 with suppress(InputError):
                     await api.log_in()
-            await asyncio.sleep(RETRY_SECONDS)
+            await asyncio.sleep(FORBIDDEN_RETRY_SECONDS if error.status == 403 else RETRY_SECONDS)

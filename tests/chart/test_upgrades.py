@@ -5,7 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
+from disttrain.client import Client, InputError
 from tests.chart.releases import CRD, Release, is_ready, make_ready, new_namespace
 from tests.harness.checkout import CHART, ROOT
 from tests.harness.jobs import document
@@ -139,3 +141,20 @@ def test_one_operator_stays_through_a_drain_and_a_bad_update(admin, release):
         lambda: release.get("deployment/disttrain")["status"].get("updatedReplicas") == 2, "the update"
     )
     assert ready_and_waiting() == (1, 2)
+
+
+def test_a_crd_that_was_left_behind_drops_no_field_unnoticed(admin, monkeypatch, tmp_path):
+    crd = yaml.safe_load((ROOT / "manifests/crd.yaml").read_text())
+    spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    del spec["properties"]["scheduling"], spec["properties"]["code"], spec["x-kubernetes-validations"]
+    admin.apply(crd, "--server-side")
+    submit(admin)
+    monkeypatch.setenv("KUBECONFIG", str(admin.kubeconfig))
+    notes = []
+    client = Client("default", on_note=notes.append)
+    with pytest.raises(InputError, match=r"spec\.scheduling: .* CRD, which is too old"):
+        client.submit(document(scheduling={"coscheduling": {}}))
+
+    (tmp_path / "train.py").write_text("print('sent')")
+    assert client.submit(document(), folder=tmp_path).spec.code is None
+    assert "The files are not sent after all" in notes[-1]

@@ -67,6 +67,15 @@ async def test_a_job_from_submit_to_delete_inside_a_running_loop(space, client, 
     assert not caplog.records
 
 
+def test_a_deleted_job_is_not_taken_for_its_namesake(client):
+    first = client.submit(job(roles={"worker": 1}))
+    client.delete(first)
+    second = client.submit(job(roles={"worker": 1}))
+    with pytest.raises(InputError, match="another has its name"):
+        client.delete(first)
+    assert client.get("job").metadata.uid == second.metadata.uid
+
+
 def test_a_manifest_in_memory_is_checked_as_a_file_is(tmp_path):
     with pytest.raises(InputError, match=r"spec\.roles\.ps: MultiWorkerMirrored hangs"):
         Client().submit(document(roles={"worker": 2, "ps": 1}))

@@ -202,4 +202,9 @@ def _folder(manifest: Manifest, chosen: str | os.PathLike[str] | None) -> Path |
 async def _fetch(client: AsyncClient, job: Job) -> DistTrainJob:
     if isinstance(job, str):
         return await client.job(job)
-    return await client.job(job.name, job.metadata.namespace)
+    found = await client.job(job.name, job.metadata.namespace)
+    if job.metadata.uid not in (None, found.metadata.uid):
+        raise InputError(
+            f"That job {job.name} was deleted, and another has its name; pass the name for that."
+        )
+    return found

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 
 from disttrain.errors import InputError
@@ -17,6 +17,10 @@ from disttrain.topology import lay_out
 
 _POLL_SECONDS = 1
 _POLL_RETRIES = 30
+_OLD_CRD = (
+    "unknown to this cluster's DistTrainJob CRD, which is too old. Upgrade the Helm chart, "
+    "and if Helm warns that it left the CRD alone, run the command that it prints."
+)
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 
 
@@ -126,6 +130,9 @@ class AsyncClient:
     async def _accepted(self, submission: Submission, note: Note) -> Submission:
         objects.check(lay_out(submission.job))
         job = await self._create_job(submission, dryRun="All")
+        sent, stored = (each.to_manifest()["spec"] for each in (submission.job, job))
+        if dropped := list(_dropped(sent, stored, "spec")):
+            raise InputError(f"{', '.join(dropped)}: {_OLD_CRD}")
         try:
             await self._create_code(job, submission, dryRun="All")
         except InputError as error:
@@ -155,8 +162,8 @@ class AsyncClient:
     async def _create_code(self, job: DistTrainJob, submission: Submission, **query: str) -> None:
         if submission.archive is None:
             return
-        if not job.spec.code:  # The API server drops a field that it does not know.
-            raise InputError("This cluster's DistTrain is too old to take files; upgrade its Helm chart.")
+        if not job.spec.code:
+            raise InputError(f"spec.code: {_OLD_CRD}")
         body = code.config_map(job, submission.archive)
         try:
             await self._api.create(path_of("configmaps", job.namespace), body, **query)
@@ -205,6 +212,15 @@ class AsyncClient:
 def _read(stored: Json) -> DistTrainJob:
     """The cluster's DistTrain may be newer than this one, and have more fields."""
     return DistTrainJob.model_validate(stored, extra="allow")
+
+
+def _dropped(sent: Json, stored: Json, path: str) -> Iterator[str]:
+    """The API server silently drops a field that it does not know. A template is the pod's business."""
+    for key, value in sent.items():
+        if key not in stored:
+            yield f"{path}.{key}"
+        elif isinstance(value, dict) and key != "template":
+            yield from _dropped(value, stored[key], f"{path}.{key}")
 
 
 def _path_of(job: DistTrainJob) -> str:

@@ -67,7 +67,7 @@ class _Walk:
             }
             self.selection.sizes |= copies
             if not copies:
-                self._leave_out(link, "it is a link to something that is not")
+                self._leave_out(link, "it links to nothing that is sent")
 
     def _leave_out(self, path: Path, why: str) -> None:
         self.selection.notes.append(f"{self._name(path)!r} is not sent: {why}.")

@@ -40,6 +40,7 @@ def pod_of(container, volume, kind="containers"):
         (SECRET + "\n", f"key={SECRET}!", "key=***!"),
         ("first-line\nsecond-line", repr("first-line\nsecond-line"), r"'***\n***'"),
         ("back\\slash'é", repr("back\\slash'é"), '"***"'),
+        ("pässword-123", repr("pässword-123".encode()), "b'***'"),
         ('say "é" twice', json.dumps('say "é" twice'), '"***"'),
         ('{\n  "password": "0123456789abcdef",\n}', "refused 0123456789abcdef", "refused ***"),
         ("abcdef\nabcdef-and-more", "abcdef-and-more", "***"),

@@ -55,6 +55,7 @@ def _pieces(secret: str) -> Iterator[str]:
         for piece in (line, setting[1]) if setting else (line,):
             # Exceptions and printed mappings escape it.
             yield from (piece, repr(piece)[1:-1], json.dumps(piece)[1:-1])
+            yield repr(piece.encode(errors="replace"))[2:-1]
 
 
 def _contents(path: str) -> Iterator[str]:

@@ -41,6 +41,7 @@ def test_helm_lint_has_nothing_to_say():
     ("setting", "said"),
     [
         ("image.repository=", "--set image.repository="),
+        ("image.repository=example.com:5000/disttrain:1", "/image/repository"),
         ("metrics.prot=1", "'prot' not allowed"),
         ("replicas=0", "/replicas"),
         ("namespaces=team-a", "/namespaces"),

@@ -104,6 +104,8 @@ def test_the_operator_serves_its_namespaces_with_the_charts_arguments_and_rights
             admin.kubectl("patch", "pod", *where, "--subresource=status", "--patch", patch)
             daemons.wait_until(lambda: not items("dtj", namespace), "the job to be deleted")
             assert "Succeeded" in {each["reason"] for each in items("events", namespace)}
+            # The garbage collector takes up to 30 seconds to notice a new CRD.
+            admin.kubectl("delete", "pods,services,configmaps", "--all", "--namespace", namespace)
 
         for namespace in served:
             run_to_its_end(namespace)

@@ -141,7 +141,15 @@ def node(control_plane):
     control_plane.kubectl("delete", "node/node")
 
 
-@pytest.mark.parametrize("kind", SCHEDULING)
+@pytest.fixture(params=SCHEDULING)
+def kind(request, control_plane):
+    """A gang scheduler, which is uninstalled again after the test."""
+    yield request.param
+    control_plane.kubectl(
+        "delete", "crd", DEFINITIONS[request.param]["metadata"]["name"], "--ignore-not-found"
+    )
+
+
 def test_a_missing_scheduler_is_named_and_nothing_deadlocks_once_it_is_there(space, node, kind):
     scheduler = Scheduler(space, kind)
     scheduler.submit(backoffLimit=1, cleanPodPolicy="None")

@@ -21,8 +21,10 @@ help:
 demo: $(DEMO) ## Train two workers on this machine
 	"$(BIN)/disttrain" run manifests/examples/digits/job.yaml
 
+# The cluster's tests often wait, so those without TensorFlow run beside them. Local training needs both cores.
 test: lint setup ## Install everything, then run every check and every test
-	"$(BIN)/pytest" $(PYTEST_ARGS)
+	"$(BIN)/pytest" -m "nodes or not training" --numprocesses 2 --dist loadgroup $(PYTEST_ARGS)
+	"$(BIN)/pytest" -m "training and not nodes" $(PYTEST_ARGS)
 
 quick: lint ## Run the checks, and the tests that need neither TensorFlow nor a cluster
 	"$(BIN)/pytest" -m "not (training or control_plane or nodes)" $(PYTEST_ARGS)

@@ -13,11 +13,12 @@ os.environ["GCE_METADATA_IP"] = "127.0.0.1:9"
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark tests by the fixtures that they use, before `-m` selects among them."""
+    """Mark tests by the fixtures that they use, before `-m` and xdist select among them."""
     for item in items:
         for fixture, marker in (("control_plane", "control_plane"), ("cluster", "nodes")):
             if fixture in item.fixturenames:
                 item.add_marker(marker)
+        item.add_marker(pytest.mark.xdist_group("nodes" if item.get_closest_marker("nodes") else "rest"))
 
 
 @pytest.fixture(scope="session")

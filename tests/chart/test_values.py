@@ -55,6 +55,7 @@ def test_helm_lint_has_nothing_to_say():
         ("resources.limit.memory=1Gi", "'limit' not allowed"),
         ("networkPolicy.apiServerCidrs={10.0.0.1}", "/networkPolicy/apiServerCidrs/0"),
         ("metrics=null", "'metrics'"),
+        (r"podLabels.app\.kubernetes\.io/name=other", "podLabels: the Deployment finds its pods by"),
     ],
 )
 def test_a_wrong_value_is_named(setting, said):

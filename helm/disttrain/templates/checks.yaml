@@ -1,3 +1,9 @@
+{{- range $label, $own := include "disttrain.selector" . | fromYaml }}
+{{- if and (hasKey ($.Values.podLabels | default dict) $label) (ne (toString (get $.Values.podLabels $label)) $own) }}
+{{- fail (printf "podLabels: the Deployment finds its pods by %s=%s. Leave that label out" $label $own) }}
+{{- end }}
+{{- end }}
+
 {{- /* What the schema cannot see. Only a real cluster lists kinds, so `helm template` skips these. */}}
 {{- if .Capabilities.APIVersions.Has "v1/Pod" }}
 {{- $unmet := list }}

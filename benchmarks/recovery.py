@@ -1,7 +1,8 @@
 """How soon two workers on two nodes train again after one's process is killed: in place, and in new pods.
 
 The peer is the same job with `restartInPlace: false`, so both learn of the failure equally soon, and neither
-backs off. The image is on both nodes already. Needs root; takes about 6 minutes.
+backs off. The image is on both nodes already. New pods also wait for DNS to forget the old ones' addresses,
+so the target is held against the start of their containers. Needs root; takes about 7 minutes.
 """
 
 import argparse
@@ -17,7 +18,11 @@ from tests.harness.launch import manifest
 
 TARGET = 3
 ARMS = {"in place": True, "new pods": False}
-EVENTS = {"process": "every rank's new process runs", "step": "every rank has taken a step"}
+EVENTS = {
+    "start": "every new process, or new container, has started",
+    "process": "every rank's script runs",
+    "step": "every rank has taken a step",
+}
 
 
 def recover(jobs: Jobs, name: str, in_place: bool) -> dict[str, float]:
@@ -33,11 +38,12 @@ def recover(jobs: Jobs, name: str, in_place: bool) -> dict[str, float]:
         assert pods == {"a1" if in_place else "a2"}, pods
         events = [line.split() for line in Path(shared, "events").read_text().splitlines()]
     [failed] = (float(time) for event, _, time in events if event == "failure")
-    return {
+    last = {
         wanted: max(float(time) for event, attempt, time in events if (event, attempt) == (wanted, "2"))
-        - failed
-        for wanted in EVENTS
+        for wanted in ("container", "fork", "process", "step")
     }
+    last["start"] = last["fork" if in_place else "container"]
+    return {event: last[event] - failed for event in EVENTS}
 
 
 def main() -> None:
@@ -61,7 +67,7 @@ def main() -> None:
             f"{statistics.median(each):.2f} ({min(each):.2f} to {max(each):.2f})" for each in (ours, theirs)
         )
         print(f"| {label} |", " | ".join(cells), f"| {ratios[event]:.1f} |")
-    if ratios["process"] < TARGET:
+    if ratios["start"] < TARGET:
         sys.exit(f"Missed: a restart in place should be {TARGET} times as fast.")
 
 

@@ -7,12 +7,20 @@ import time
 ATTEMPT = int(os.environ["DISTTRAIN_ATTEMPT"])
 
 
-def note(event):
+def note(event, seconds_ago=0):
     with open("/shared/events", "a") as file:
-        print(event, ATTEMPT, time.time(), file=file)
+        print(event, ATTEMPT, time.time() - seconds_ago, file=file)
+
+
+def age(process):
+    with open(f"/proc/{process}/stat") as file:
+        start_ticks = int(file.read().rpartition(")")[2].split()[19])
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - start_ticks / os.sysconf("SC_CLK_TCK")
 
 
 note("process")
+note("fork", age("self"))
+note("container", age(1))
 
 import keras  # noqa: E402
 import numpy as np  # noqa: E402
@@ -26,7 +34,7 @@ with tf.distribute.MultiWorkerMirroredStrategy().scope():
 def after_step(step, logs):
     if step == 0:
         note("step")
-    # A real job is older than the 30 s for which DNS keeps its pods' first addresses.
+    # Like a real job, this one outlives the 30 s for which DNS keeps the answers that it got at its start.
     time.sleep(2 if ATTEMPT == 1 else 0)
     if (ATTEMPT, step) == (1, 15) and socket.gethostname().endswith("worker-1"):
         note("failure")

@@ -114,6 +114,7 @@ CASES = [
         0.8, 2.5, says="one worker", strategy="Horovod",
     ),
     case("NetworkBound", twice(compute=600, exchange=400), 0.4, 1.65, says="periodic"),
+    case("NetworkBound", twice(compute=600, exchange=400), 0.4, 1.65, says="exact` (1.4x or more)"),
     case("StepTooSmall", twice(compute=8, exchange=19), 0.704, 1.69, says="one worker and no ps", **SERVED),
     case("StepTooSmall", twice(compute=12, exchange=8), 0.4, 1.43, says="4 times larger"),
     case("StepTooSmall", [record(compute=2, input=2)], 0.5, 1.6, says="2 ms on the framework"),

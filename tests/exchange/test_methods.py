@@ -17,6 +17,7 @@ pytestmark = pytest.mark.training
 
 SCRIPTS = Path(__file__).parent / "scripts"
 EVERY = "native exact fp16 lowRank periodic auto"
+LOOKUPS = ("lookups_added", "lookups_as_table", "lookups_clipped")
 # name: (workers, Keras, devices a worker, {scenario: methods})
 GROUPS = {
     "keras3": (
@@ -34,6 +35,13 @@ GROUPS = {
             "uneven": "native exact fp16",
             "huge": "native fp16",
             "sparse_and_missing": "native exact periodic",
+            "small_images": "native exact fp16 auto trial",
+            "unlike_images": "native exact",
+            "images_of_unknown_size": "native exact",
+            **dict.fromkeys(LOOKUPS, "native exact"),
+            "deterministic": "native exact auto trial",
+            "prices": "exact",
+            "turns_of_buckets": "periodic",
             "mixed_with_nan": "exact periodic",
             "moving_average": "periodic",
             "feedback": "lowRank",
@@ -61,7 +69,18 @@ GROUPS = {
             "mixed_with_nan": "native fp16 lowRank periodic",
         },
     ),
-    "three workers on tf215": (3, "keras", 1, {"untrained": "native", "loop": EVERY}),
+    "three workers on tf215": (
+        3,
+        "keras",
+        1,
+        {
+            "untrained": "native",
+            "loop": EVERY,
+            "fit": "periodic",
+            "small_images": "native exact",
+            **dict.fromkeys(LOOKUPS, "native exact"),
+        },
+    ),
     "four workers": (4, "keras", 1, {"untrained": "native", "loop": "native exact fp16 lowRank periodic"}),
 }
 CASES = [
@@ -78,6 +97,8 @@ NO_MODEL_TRAINED = (
     "decisions",
     "trials",
     "turns",
+    "turns_of_buckets",
+    "prices",
     "narrow_types",
 )
 TRAINED = [case for case in CASES if case[1] not in NO_MODEL_TRAINED]
@@ -145,7 +166,7 @@ def test_all_devices_end_with_equal_finite_weights(results, group, scenario, met
 )
 def test_weights_follow_tensorflows_own(results, group, scenario, method):
     stock, ours = (results.weights(group, scenario, each) for each in ("native", method))
-    if scenario == "sparse_and_missing":
+    if scenario in ("sparse_and_missing", *LOOKUPS) or "images" in scenario:
         np.testing.assert_allclose(ours, stock, atol=1e-4)
     else:
         moved = np.linalg.norm(stock - results.weights(group, "untrained", "native"))
@@ -161,6 +182,57 @@ def test_exact_sends_factors_and_fp16_half_as_much(results, group):
     sent = {method: results.workers(group, "loop", method)[0]["bytes"] for method in ("exact", "fp16")}
     assert sent["exact"] == pytest.approx(expected, rel=0.01)
     assert sent["fp16"] == pytest.approx(expected / 2, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "numbers_a_step"),
+    [
+        ("small_images", 3 * 2 * 2 * (128 + 256)),
+        ("unlike_images", 9 * 128 * 256),
+        ("images_of_unknown_size", 9 * 128 * 256),
+    ],
+)
+def test_a_convolution_travels_as_factors_where_all_images_are_alike(results, scenario, numbers_a_step):
+    for worker in results.workers("keras3", scenario, "exact"):
+        assert worker["bytes"] == pytest.approx(2 * 4 * numbers_a_step, rel=0.01)
+
+
+@pytest.mark.parametrize("group", ["keras3", "three workers on tf215"])
+def test_rows_are_added_up_or_sent_as_a_table_unless_they_are_clipped(results, group):
+    size = GROUPS[group][0]
+    gathered_row, table = (size - 1) * (4 * 64 + 8), 2 * (size - 1) / size * 16 * size * 4 * 65
+    sent = [results.workers(group, scenario, "exact")[0]["bytes"] for scenario in LOOKUPS]
+    assert sent == pytest.approx([32 * gathered_row, table, 256 * gathered_row], abs=16)
+
+
+@pytest.mark.parametrize(
+    ("link", "prices"),
+    [
+        ("fast", "l" * 100),
+        ("slow", "l" * 4 + "H" * 96),
+        ("slow, and factors cost more", "llllHHHH" + "l" * 92),
+    ],
+)
+def test_more_factors_are_sent_only_while_that_shortens_a_step_that_waits(results, link, prices):
+    assert results.workers("keras3", "prices", "exact")[0][link] == prices
+
+
+def test_deterministic_operations_leave_the_exchange_untimed(results):
+    for worker in results.workers("keras3", "deterministic", "exact"):
+        assert worker["statistics"]["seconds"] is None
+    whole = 7 * 4 * (1024 * 260 + 260 + 260 * 4 + 4)
+    assert results.workers("keras3", "deterministic", "trial")[0]["bytes"] == pytest.approx(whole, rel=0.01)
+
+
+def test_periodic_averages_everything_only_at_the_end_of_tf_kerass_fit(results):
+    weights = 4 * (1024 * 260 + 260 + 260 * 4 + 4)
+    sent = results.workers("three workers on tf215", "fit", "periodic")[0]["bytes"]
+    assert sent == pytest.approx(4 / 3 * (7 * weights / 4 + weights), rel=0.01)
+
+
+def test_periodic_gives_each_bucket_its_turns(results):
+    for worker in results.workers("keras3", "turns_of_buckets", "periodic"):
+        assert worker["unsettled"] == [1_000_713, 650_361, 300_013, 300_000, 0]
 
 
 def test_periodic_sends_a_share_of_the_weights_each_step_and_all_before_they_are_read(results):

@@ -30,6 +30,7 @@ SAMPLES = {
         class_weights_and_weighted_metrics regularisers_and_constraints moving_average_and_weight_decay
         masked_sequences_and_sparse_gradients gan_with_a_gradient_penalty contrastive_loss fine_tuning
         dataset_that_is_batched_again py_dataset visits_of_arrays visits_of_a_generator
+        kernels_that_travel_as_factors repeated_ids
     """,
     Setting("keras3", 1, 3): "uneven_shares_with_validation gan_with_a_gradient_penalty",
     Setting("oldest keras3"): "validation_split_and_frequency py_dataset",
@@ -39,7 +40,9 @@ SAMPLES = {
     """,
     Setting("tf-keras", 3, data_parallel=True): "",
     Setting("tf-keras", 1, 2): "",
-    Setting("oldest tf-keras"): "uneven_shares_with_validation generator",
+    Setting(
+        "oldest tf-keras"
+    ): "uneven_shares_with_validation generator kernels_that_travel_as_factors repeated_ids",
 }
 assert set(" ".join(SAMPLES.values()).split()) <= {*SEEDED, *UNSEEDED}
 

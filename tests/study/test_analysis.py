@@ -55,6 +55,20 @@ def test_the_recommendation(larger, advice, reason):
     assert recommendation.measured == ("lowRank" not in advice)
 
 
+@pytest.mark.parametrize("keeps_batch", [False, True])
+def test_the_forecast_allows_for_an_exchange_that_overlaps_the_backward_pass(keeps_batch):
+    def examples(size):
+        return 32 if keeps_batch else 32 * size
+
+    def rate(size):
+        compute = 0.3 * examples(size) / (32 * size)
+        return examples(size) / max(compute, compute / 3 + 0.6 * (size - 1) / size)
+
+    trials = (trial(n, rate(n), exchange="exact", examples_per_step=examples(n)) for n in (1, 2, 3))
+    (forecast,) = study(*trials).forecasts
+    assert forecast.examples_per_second == pytest.approx(rate(8))
+
+
 def test_the_baseline_is_the_smallest_trial_that_has_a_rate():
     failed = trial(1, None, ending=Ending.FAILED, failure=Failure(reason="Error", message=""))
     result = study(failed, trial(2, 100), trial(4, 160))

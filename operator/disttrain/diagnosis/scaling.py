@@ -60,11 +60,21 @@ class Prediction(NamedTuple):
     high: float
 
 
-def forecast(measured: Mapping[int, Rate], size: int, *, synchronous: bool) -> Prediction | None:
+def forecast(
+    measured: Mapping[int, Rate],
+    size: int,
+    *,
+    synchronous: bool,
+    overlaps: bool = False,
+    keeps_batch: bool = False,
+) -> Prediction | None:
     """The rate at `size`, from the rates at other sizes. None where they are too few, noisy or irregular.
 
     The simplest curve that passes within the margins gives the rate. The range also covers every other curve
     that does and each measurement being off by its margin, and widens with every doubling beyond the largest.
+
+    `overlaps` says that gradients travel during the backward pass, and `keeps_batch` that the global batch is
+    the same at every size.
     """
     if len(measured) < 2 or size < min(measured):
         return None
@@ -72,7 +82,9 @@ def forecast(measured: Mapping[int, Rate], size: int, *, synchronous: bool) -> P
     margins = {n: max(rate.margin or 0, _LEAST_MARGIN) for n, rate in measured.items()}
     if max(margins.values()) > _WORST_FIT:
         return None
-    shapes = _SYNCHRONOUS if synchronous else _ASYNCHRONOUS
+    shapes: list[Sequence[_Term]] = list(_SYNCHRONOUS if synchronous else _ASYNCHRONOUS)
+    if synchronous and overlaps:
+        shapes.insert(-1, (_own, _per_peer if keeps_batch else _ring, _hidden))
     curves = [curve for shape in shapes if (curve := _fit(shape, costs))]
 
     def miss(curve: _Curve) -> float:
@@ -110,6 +122,11 @@ def _per_peer(n: int) -> float:
 def _remote(n: int) -> float:
     """A fixed cost from two workers on, once the variables have moved to a ps."""
     return n > 1
+
+
+def _hidden(n: int) -> float:
+    """The part of the link's time that passes during the backward pass, and so costs nothing."""
+    return -(n > 1)
 
 
 _SYNCHRONOUS = ((_own,), (_own, _ring), (_own, _per_peer), (_own, _ring, _per_peer))

@@ -1,6 +1,7 @@
 """From the trials to the study: speed-up and efficiency against the smallest, forecasts, and advice."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import inf, isclose
 
 from disttrain.diagnosis import scaling
 from disttrain.diagnosis.scaling import Rate
@@ -41,8 +42,16 @@ def _compare(trial: Trial, baseline: Trial) -> None:
 
 def _forecasts(measured: Sequence[Trial], unrun: Mapping[int, int], synchronous: bool) -> Iterator[Forecast]:
     rates, baseline = {trial.size: _rate(trial) for trial in measured}, measured[0]
+    largest = measured[-1]
+    traits = {
+        "synchronous": synchronous,
+        "overlaps": largest.exchange in ("exact", "fp16", "auto"),
+        "keeps_batch": isclose(
+            largest.examples_per_step or 0, baseline.examples_per_step or inf, rel_tol=0.1
+        ),
+    }
     for size, devices in sorted(unrun.items()):
-        if predicted := scaling.forecast(rates, size, synchronous=synchronous):
+        if predicted := scaling.forecast(rates, size, **traits):
             speed_up = predicted.rate / _rate(baseline).value
             yield Forecast(
                 size=size,

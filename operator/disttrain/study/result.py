@@ -33,6 +33,7 @@ class Trial(Model):
     ending: Ending
     failure: Failure | None = None
     steps: int = 0
+    examples_per_step: float | None = None
     examples_per_second: float | None = None
     margin: float | None = None
     """Half the width of the rate's 95% interval, as a share of it."""

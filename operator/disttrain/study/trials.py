@@ -63,6 +63,8 @@ def outcome(variant: Variant, estimator: RateEstimator, status: Status) -> Trial
     if failure or report is None:
         return trial
     trial.steps, trial.budget, trial.findings = report.steps, report.budget, report.findings
+    if report.examples and report.steps:
+        trial.examples_per_step = report.examples / report.steps
     if estimator.rate and estimator.counts_examples:
         trial.examples_per_second, trial.margin = estimator.rate.value, estimator.rate.margin
     elif report.examples is None or report.steps >= WARM_UP_STEPS + MIN_STEPS:

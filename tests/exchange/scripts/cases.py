@@ -12,9 +12,10 @@ import tempfile
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import config
 
 from disttrain_trainer import exchange
-from disttrain_trainer.exchange import auto, manager, trial
+from disttrain_trainer.exchange import auto, link_price, manager, trial
 from disttrain_trainer.protocol.exchange_settings import Settings
 from disttrain_trainer.runtime import session
 
@@ -187,6 +188,80 @@ def sparse_and_missing():
     return outcome(model, sample=model.layers[0].get_weights()[0].ravel().tolist())
 
 
+def images(sides, signature=None):
+    """A step of a large convolution for each of `sides`, which gives the images' side on each worker."""
+    with strategy.scope():
+        convolution = keras.layers.Conv2D(256, 3, padding="same", kernel_initializer=fixed(4), use_bias=False)
+        model, optimizer = keras.Sequential([keras.Input((None, None, 128)), convolution]), sgd()
+
+    def apply(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.square(model(x) - 1)) / 100
+        optimizer.apply_gradients([(tape.gradient(loss, convolution.kernel), convolution.kernel)])
+
+    step = tf.function(lambda x: strategy.run(apply, args=(x,)), input_signature=signature, autograph=False)
+    for side in sides:
+        shape = (3 - WORKER % 2, *side[WORKER % 2], 128)
+        step(tf.constant(np.random.default_rng(WORKER).normal(size=shape), tf.float32))
+    return outcome(model)
+
+
+def small_images():
+    return images([[(2, 2), (2, 2)]] * 2)
+
+
+def unlike_images():
+    """As many numbers in another shape; then another size, for which only one worker traces again."""
+    return images([[(1, 4), (4, 1)], [(1, 4), (2, 3)]])
+
+
+def images_of_unknown_size():
+    return images([[(2, 2), (2, 2)]] * 2, [tf.TensorSpec([None, None, None, 128])] if WORKER else None)
+
+
+def lookups(table_rows, optimizer):
+    """Each replica looks up the same 32 ids, 8 times each."""
+    with strategy.scope():
+        model = keras.Sequential(
+            [keras.Input((1,), dtype="int32"), keras.layers.Embedding(table_rows, 64, fixed(3))]
+        )
+        optimizer = optimizer()
+    ids = np.random.default_rng(WORKER).permutation(256)[:, None] % 32
+    targets = np.random.default_rng(WORKER).normal(size=(256, 1, 64)).astype("float32")
+
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.square(model(tf.constant(ids)) - targets))
+        optimizer.apply_gradients(
+            zip(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+        )
+
+    tf.function(lambda: strategy.run(step), autograph=False)()
+    return outcome(model, sample=model.get_weights()[0].ravel().tolist())
+
+
+def lookups_added():
+    return lookups(1000, sgd)
+
+
+def lookups_as_table():
+    return lookups(16 * REPLICAS, sgd)
+
+
+def lookups_clipped():
+    return lookups(1000, lambda: sgd(clipnorm=100))
+
+
+def deterministic():
+    """TensorFlow then refuses to read a clock in a graph."""
+    tf.random.set_seed(1)
+    tf.config.experimental.enable_op_determinism()
+    try:
+        return {**fit(), "statistics": exchange.statistics()}
+    finally:
+        config.disable_op_determinism()
+
+
 def dataset(poisoned_step=None):
     def of_worker(context):
         x = np.random.default_rng(WORKER + 1).normal(size=(7 * int(devices), 8, WIDTH)).astype("float32")
@@ -310,6 +385,25 @@ def turns():
     return {"steps": steps}
 
 
+def turns_of_buckets():
+    """As `turns`, with weights in three buckets. Counts those that differ from what they will settle at."""
+    with strategy.scope():
+        weights = [tf.Variable(tf.zeros(shape)) for shape in ([3], [2, 5], [700, 1001], [300_000])]
+        optimizer = keras.optimizers.SGD(1.0)
+
+    @tf.function(autograph=False)
+    def step(value):
+        strategy.run(
+            lambda: optimizer.apply_gradients([(tf.fill(each.shape, value), each) for each in weights])
+        )
+
+    unsettled = []
+    for index in range(5):
+        step(tf.constant(float(WORKER if index == 0 else 0)))
+        unsettled.append(sum(int((weight.values[0].numpy() != -1).sum()) for weight in weights))
+    return {"unsettled": unsettled}
+
+
 def resumed():
     """Restores a checkpoint into a new model whose step is already traced."""
     path = os.path.join(tempfile.mkdtemp(dir=os.path.dirname(output)), "checkpoint")
@@ -365,6 +459,25 @@ def decisions():
     return chosen
 
 
+def prices():
+    """Feeds a link's price made-up (seconds, wait), at the low and at the high price."""
+    links = {
+        "fast": [(1, 0.1), (0.5, 0)],
+        "slow": [(2, 1), (1.5, 0.3)],
+        "slow, and factors cost more": [(2, 1), (3, 0)],
+    }
+    internals, found = session.current().internals, {}
+    for link, timings in links.items():
+        price, found[link] = link_price.LinkPrice(internals), ""
+        for number in range(100):
+            is_high = bool(price.decide(price.evidence()) == link_price.HIGH)
+            seconds, wait = timings[is_high]
+            hiccup = 5 * (number % 20 == 10)
+            price.observe(tf.timestamp() + seconds + hiccup, tf.constant(wait + hiccup, tf.float64))
+            found[link] += "H" if is_high else "l"
+    return found
+
+
 def trials():
     """The trial that GPUs get, on made-up seconds a step, which only the last worker sees as they are."""
     internals, group, found = session.current().internals, session.current().group, {}
@@ -377,8 +490,8 @@ def trials():
         @tf.function(autograph=False)
         def step(now, method=method):
             channel, own = group.channel(0), tf.identity([1.0, WORKER])
-            method.begin([], [own], channel)
-            (total,) = method.sum([trial.Gradient(own, variable)], channel)
+            method.begin([own])
+            (total,) = method.sum([trial.Gradient(variable, own)], channel)
             method.observe(now, now, channel)
             return total
 

@@ -1,4 +1,7 @@
-"""One step whose backward pass stands still at the first layer until the last layer's factors have left."""
+"""One step whose backward pass stands still in the middle, until the last layer has been updated.
+
+A branch beside it comes earlier in the order of buckets, and its gradient only after that wait.
+"""
 
 import sys
 import time
@@ -6,41 +9,40 @@ import time
 import keras
 import tensorflow as tf
 
-from disttrain_trainer import exchange
-
 PATIENCE_SECONDS = 30
-FACTOR_BYTES = 2 * 8 * 512 * 4
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 with strategy.scope():
-    first = tf.Variable(tf.ones([512]))
-    last = tf.Variable(tf.zeros([512, 512]))
+    last, beside = (tf.Variable(tf.zeros([512, 512])) for _ in range(2))
+    huge = tf.Variable(tf.zeros([512, 16384]))
     optimizer = keras.optimizers.SGD(0.1)
 
 
-def await_sending(gradient):
+def await_update(gradient):
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while exchange.statistics()["bytes"] < FACTOR_BYTES:
-        assert time.monotonic() < deadline, "the last layer's exchange waits for the first layer's gradient"
+    while not last.values[0].numpy().any():
+        assert time.monotonic() < deadline, "the last layer's exchange waits for another layer's gradient"
         time.sleep(0.01)
     time.sleep(0.5)
-    assert not last.values[0].numpy().any(), "the last layer was updated during the backward pass"
+    assert not huge.values[0].numpy().any(), "a huge layer was updated during the backward pass"
     return gradient
 
 
 @tf.custom_gradient
 def held(x):
-    return tf.identity(x), lambda dx: tf.reshape(tf.numpy_function(await_sending, [dx], dx.dtype), x.shape)
+    return tf.identity(x), lambda dx: tf.reshape(tf.numpy_function(await_update, [dx], dx.dtype), x.shape)
 
 
 def forward():
-    return tf.reduce_mean(tf.square(held(tf.random.normal([8, 512]) * first) @ last - 1))
+    x = tf.random.normal([8, 512])
+    return sum(tf.reduce_mean(tf.square(y - 1)) for y in (x @ last, x @ huge, held(x @ beside)))
 
 
 def step():
     with tf.GradientTape() as tape:
         loss = tf.function(forward)() if sys.argv[1] == "nested" else forward()
-    optimizer.apply_gradients(zip(tape.gradient(loss, [first, last]), [first, last], strict=True))
+    weights = [huge, last, beside]
+    optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
 
 
 tf.function(lambda: strategy.run(step))()

@@ -199,6 +199,41 @@ def masked_sequences_and_sparse_gradients():
 
 
 @case
+def kernels_that_travel_as_factors():
+    def make():
+        convolution = layers.Conv2D(256, 3, strides=2, padding="same", activation="tanh")
+        spread = [layers.Dense(2 * 3 * 128), layers.Reshape((2, 3, 128))]
+        return network(*spread, convolution, layers.Flatten(), layers.Dense(512, activation="tanh"))
+
+    found = fitted(classifier(make, lambda: keras.optimizers.SGD(0.1)))
+    return {**found, "weights": [weight.ravel()[::101] for weight in found["weights"]]}
+
+
+@case
+def repeated_ids():
+    """Some of these optimizers square each row before they add up those of one id."""
+    words = np.random.RandomState(0).randint(0, 40, (41, 30)) % np.arange(1, 42)[:, None]
+
+    def make(table_rows):
+        embedding = layers.Embedding(table_rows, 3)
+        return keras.Sequential(
+            [keras.Input((30,), dtype="int32"), embedding, layers.Flatten(), layers.Dense(3)]
+        )
+
+    optimizers = keras.optimizers
+    settings = [
+        (40, lambda: optimizers.SGD(0.3)),
+        (4, lambda: optimizers.SGD(0.3, momentum=0.5)),
+        (4, lambda: optimizers.Adam(0.01)),
+        (40, lambda: optimizers.SGD(0.3, clipnorm=0.01)),
+    ]
+    return [
+        fitted(classifier(lambda rows=rows: make(rows), optimizer), words % rows, Y, batch_size=BATCH)
+        for rows, optimizer in settings
+    ]
+
+
+@case
 def convolutions_and_attention():
     def make():
         inputs = keras.Input((6,))

@@ -87,7 +87,7 @@ class DividedStep:
                 errors.append(next((each.refusal for each in self._replicas if each.refusal), error))
                 return None
             graph = tf.compat.v1.get_default_graph()
-            graphs.notes(graph)["complete"] = functools.partial(self._complete, graph, ops, layout)
+            graphs.when_traced(graph, functools.partial(self._complete, graph, ops, layout))
             return outputs if self._recipe.returns_rows else outputs[0]
 
         step.__name__ = getattr(self._recipe.function, "__name__", "step")

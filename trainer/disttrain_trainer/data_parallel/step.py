@@ -115,7 +115,7 @@ class Step:
             )
         if not self._eager:
             graph = tf.compat.v1.get_default_graph()
-            graphs.notes(graph)["complete"] = functools.partial(self._make_repeatable, graph, draw)
+            graphs.when_traced(graph, functools.partial(self._make_repeatable, graph, draw))
         return outputs[0]
 
     def _make_repeatable(self, graph: Any, draw: tf.Tensor) -> None:

@@ -53,13 +53,9 @@ class Auto(Method):
         for variable, initial in self._initial:
             variable.assign(initial)
 
-    def begin(self, dense: Sequence[Gradient], sources: Sequence[tf.Tensor], channel: Channel) -> None:
-        for method in self._ladder:
-            method.begin(dense, sources, channel)
-
     def sum(self, bucket: Sequence[Gradient], channel: Channel) -> list[tf.Tensor]:
         branches = [functools.partial(method.sum, bucket, channel) for method in self._ladder]
-        return list(tf.nest.flatten(tf.switch_case(tf.cast(self._rung, tf.int32), branches)))
+        return channel.branch(tf.cast(self._rung, tf.int32), branches)
 
     def observe(self, now: tf.Tensor, waited: tf.Tensor, channel: Channel) -> None:
         def time_step() -> None:

@@ -1,7 +1,7 @@
 """Runs a method over the gradients of one list of variables, on each of this worker's devices, and times it.
 
 Each bucket depends only on its own gradients and on the bucket before it in its lane, so it leaves while the
-backward pass goes on. Once that pass has ended, its variables can be updated while later buckets travel.
+backward pass goes on. Its variables can be updated as soon as its sum arrives.
 """
 
 from __future__ import annotations
@@ -11,9 +11,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from disttrain_trainer.exchange import trial
+from disttrain_trainer.exchange import factors, sparse, trial
 from disttrain_trainer.exchange.auto import LADDER, Auto
-from disttrain_trainer.exchange.gradients import Gradient, buckets
+from disttrain_trainer.exchange.gradients import Gradient, buckets, size
+from disttrain_trainer.exchange.link_price import LinkPrice
 from disttrain_trainer.exchange.meter import Meter
 from disttrain_trainer.exchange.method import Method
 from disttrain_trainer.exchange.periodic import Periodic
@@ -25,6 +26,9 @@ from disttrain_trainer.runtime.group import WorkerGroup
 from disttrain_trainer.runtime.internals import Internals
 
 _METHODS: dict[str, type[Method]] = {**LADDER, "periodic": Periodic, "auto": Auto}
+# The update of a tensor this large waits for the backward pass, to whose peak of memory the optimizer's
+# temporary tensors would add.
+_HELD_BYTES = 32 << 20
 
 
 class Exchanger:
@@ -36,11 +40,12 @@ class Exchanger:
         variables: Sequence[Any],
         meter: Meter,
     ) -> None:
-        self._group, self._meter = group, meter
+        self._internals, self._group, self._meter = internals, group, meter
         self._variables = list(zip(*map(state.copies, variables)))
         is_on_trial = settings.by_default and trial.is_needed(group.devices)
         method = trial.Trial if is_on_trial else _METHODS.get(settings.method)
         self._methods = [method(internals, settings, own) for own in self._variables] if method else []
+        self._prices = [LinkPrice(internals) for _ in self._methods]
         if method:
             meter.watch(self._methods[0])
         # An eager collective blocks, so one device's would wait for ever for the next device's.
@@ -53,31 +58,24 @@ class Exchanger:
         """In a graph, return one device's gradients summed over the devices of all workers."""
         if not self._methods:
             return self._sum_natively(device, gradients)
-        # A ring leaves the worker once, so only one device's bytes count.
-        channel = self._group.channel(device, None if device else self._meter.add_bytes)
+        channel = self._group.channel(device)
         method, variables = self._methods[device], self._variables[device]
         with tf.device(channel.device), tf.name_scope(EXCHANGE_SCOPE):
             own = list(map(_source, gradients, variables))
-            pairs = zip(gradients, variables)
-            dense = [
-                Gradient(tf.convert_to_tensor(value), weight)
-                for value, weight in pairs
-                if not isinstance(value, tf.IndexedSlices)
-            ]
-            method.begin(dense, own, channel)
-            sums = _sum_by_bucket(method, gradients, variables, channel)
+            method.begin(own)
+            sums = _sum_by_bucket(method, self._prices[device], gradients, variables, channel)
             besides = method.accompany(own[-1], channel)
-            ready, done = _time_after(own), _time_after([*map(_source, sums, variables), *besides])
+            ready = self._internals.time_after(own)
+            done = self._internals.time_after([*map(_source, sums, variables), *besides])
             with tf.device("CPU:0"):
+                # A ring leaves the worker once, so only one device's bytes count.
                 if not device:
+                    self._meter.add_bytes(channel.sent_bytes())
                     self._meter.add_seconds(done - ready)
+                self._prices[device].observe(done, done - ready)
                 method.observe(done, done - ready, channel)
-            # An earlier update would add the optimizer's temporary tensors to the backward pass's peak of
-            # memory.
             with tf.control_dependencies([tf.group(own)]):
-                return [
-                    total if isinstance(total, tf.IndexedSlices) else tf.identity(total) for total in sums
-                ]
+                return [tf.identity(total) if _is_held(total) else total for total in sums]
 
     def sum_on_all_devices(self, by_device: Sequence[Sequence[Any]]) -> list[list[Any]]:
         sums: list[list[Any]] = (self._sum_in_graph if tf.executing_eagerly() else self._sum_on_all_devices)(
@@ -112,13 +110,15 @@ class Exchanger:
 
     def _average(self) -> None:
         for device, weights in enumerate(self._variables):
-            channel = self._group.channel(device, None if device else self._meter.add_bytes)
+            channel = self._group.channel(device)
             with tf.device(channel.device):
                 for bucket in buckets(weights):
                     for index, total in zip(
                         bucket, channel.sum([weights[index].value() for index in bucket])
                     ):
                         weights[index].assign(total / tf.cast(channel.size, total.dtype), read_value=False)
+            if not device:
+                self._meter.add_bytes(channel.sent_bytes())
 
     def _sum_on_all_devices(self, by_device: Sequence[Sequence[Any]]) -> list[list[Any]]:
         return [self.sum(device, gradients) for device, gradients in enumerate(by_device)]
@@ -134,29 +134,31 @@ class Exchanger:
             shaped = [_shaped(sums[index], self._variables[device][index]) for index in alike]
             for index, total in zip(alike, channel.sum(shaped)):
                 sums[index] = total
-        return [channel.sum_slices(each) if isinstance(each, tf.IndexedSlices) else each for each in sums]
+        return [sparse.gather(each, channel) if isinstance(each, tf.IndexedSlices) else each for each in sums]
 
 
 def _sum_by_bucket(
-    method: Method, gradients: Sequence[Any], variables: Sequence[Any], channel: Channel
+    method: Method, price: LinkPrice, gradients: Sequence[Any], variables: Sequence[Any], channel: Channel
 ) -> list[Any]:
     sums = list(gradients)
-    sparse = {index for index, gradient in enumerate(gradients) if isinstance(gradient, tf.IndexedSlices)}
-    dense = [index for index in range(len(gradients)) if index not in sparse]
-    for bucket in buckets([variables[index] for index in dense]):
-        members = [dense[position] for position in bucket]
-        outgoing = [
-            Gradient(_shaped(gradients[index], variables[index]), variables[index]) for index in members
-        ]
-        channel.next_lane()
-        for index, total in zip(members, method.sum(outgoing, channel)):
-            sums[index] = total
-    for index in sorted(sparse):
-        slices = gradients[index]
-        slices.values.set_shape([None, *variables[index].shape[1:]])
-        channel.next_lane()
-        sums[index] = method.sum_slices(slices, channel)
+    places = [index for index, gradient in enumerate(gradients) if not isinstance(gradient, tf.IndexedSlices)]
+    dense = [Gradient(variables[index], _shaped(gradients[index], variables[index])) for index in places]
+    if method.takes_factors:
+        dense = factors.choose(dense, price, channel)
+    for bucket in buckets([gradient.variable for gradient in dense]):
+        with channel.side_lane():
+            for member, total in zip(bucket, method.sum([dense[member] for member in bucket], channel)):
+                sums[places[member]] = total
+    # In the main lane an embedding's rows, which come last, overtake the buckets that still wait.
+    for index, (slices, variable) in enumerate(zip(gradients, variables)):
+        if isinstance(slices, tf.IndexedSlices):
+            slices.values.set_shape([None, *variable.shape[1:]])
+            sums[index] = method.sum_slices(slices, variable, channel)
     return sums
+
+
+def _is_held(total: Any) -> bool:
+    return not isinstance(total, tf.IndexedSlices) and size(total) >= _HELD_BYTES
 
 
 def _shaped(gradient: Any, variable: tf.Variable) -> tf.Tensor:
@@ -170,14 +172,10 @@ def _source(gradient: Any, variable: tf.Variable) -> tf.Tensor:
     if isinstance(gradient, tf.IndexedSlices):
         source = gradient.values
     else:
-        known = Gradient(tf.convert_to_tensor(gradient), variable)
-        source = known.value if known.factors is None else known.factors[1]
+        source = tf.convert_to_tensor(gradient)
+        product = factors.product_of(Gradient(variable, source))
+        source = product.dy if product and product.is_known else source
     if not is_inlined(source.op):
         return source
     with tf.device(None), tf.device(source.device or None):
         return tf.identity(source)
-
-
-def _time_after(causes: Sequence[Any]) -> tf.Tensor:
-    with tf.device("CPU:0"), tf.control_dependencies(causes):
-        return tf.timestamp()

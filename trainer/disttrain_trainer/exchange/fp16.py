@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from disttrain_trainer.exchange.exact import Exact
-from disttrain_trainer.runtime.channel import Channel
+from disttrain_trainer.runtime.channel import Channel, Rows
 
 # Half of what float16 holds, which leaves room for the rounding of partial sums.
 _LIMIT = 2.0**15
@@ -23,11 +23,11 @@ class Fp16(Exact):
     def _add(self, tensors: Sequence[tf.Tensor], channel: Channel) -> list[tf.Tensor]:
         return sum_in_half_precision(tensors, channel)
 
-    def _stack(self, matrix: tf.Tensor, rows: tf.Tensor, channel: Channel) -> tf.Tensor:
-        if matrix.dtype.size <= 2:
-            return channel.gather(matrix, rows)
-        (unit,) = _units([matrix], channel, addends=1)
-        return tf.cast(channel.gather(_halve(matrix, unit), rows), matrix.dtype) * unit
+    def _stack(self, factor: tf.Tensor, rows: Rows, channel: Channel) -> tf.Tensor:
+        if factor.dtype.size <= 2:
+            return channel.gather(factor, rows)
+        (unit,) = _units([factor], channel, addends=1)
+        return tf.cast(channel.gather(_halve(factor, unit), rows), factor.dtype) * unit
 
 
 def sum_in_half_precision(tensors: Sequence[tf.Tensor], channel: Channel) -> list[tf.Tensor]:

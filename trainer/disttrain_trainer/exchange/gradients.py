@@ -5,33 +5,48 @@ The order depends only on the variables, so it is the same on every worker and i
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+
+from disttrain_trainer.runtime.channel import Rows
 
 # A tensor this large is worth a collective of its own, and not worth copying into a pack.
 LARGE_BYTES = 1 << 20
 PACK_BYTES = 4 << 20
 
 
+class Factors(NamedTuple):
+    """A layer's inputs and output gradients, from which `multiply` makes its kernel's gradient."""
+
+    are_chosen: tf.Tensor
+    """The same on all devices. Where it is false, scalars stand in for `x` and `dy`."""
+    x: tf.Tensor
+    dy: tf.Tensor
+    row_shapes: tuple[tf.TensorShape, tf.TensorShape]
+    rows: Rows
+    multiply: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+
+    def shaped(self) -> list[tf.Tensor]:
+        """Return `x` and `dy`, inside a branch in which they are chosen."""
+        return [
+            tf.ensure_shape(factor, [None, *row]) for factor, row in zip((self.x, self.dy), self.row_shapes)
+        ]
+
+
 class Gradient(NamedTuple):
-    value: tf.Tensor
     variable: tf.Variable
+    value: tf.Tensor
+    """A scalar stands in for it in the steps in which `factors` are chosen."""
+    factors: Factors | None = None
 
-    @property
-    def factors(self) -> tuple[tf.Tensor, tf.Tensor] | None:
-        """A dense layer's inputs and output gradients, where `value` is their product `xᵀ·dy`.
-
-        Using these in place of `value` lets TensorFlow prune the product from the graph.
-        """
-        op = self.value.op
-        while op.type == "Identity" and not op.control_inputs:
-            op = op.inputs[0].op
-        if op.type != "MatMul" or not op.get_attr("transpose_a") or op.get_attr("transpose_b"):
-            return None
-        x, dy = op.inputs
-        return x, dy
+    def whole(self) -> tf.Tensor:
+        factors = self.factors
+        if factors is None:
+            return self.value
+        value = tf.cond(factors.are_chosen, lambda: factors.multiply(*factors.shaped()), lambda: self.value)
+        return tf.ensure_shape(value, self.variable.shape)
 
 
 def buckets(variables: Sequence[tf.Variable]) -> list[list[int]]:

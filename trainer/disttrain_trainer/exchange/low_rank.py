@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from disttrain_trainer.exchange.exact import Exact
+from disttrain_trainer.exchange.factors import product_of
 from disttrain_trainer.exchange.fp16 import sum_in_half_precision
 from disttrain_trainer.exchange.gradients import Gradient
 from disttrain_trainer.runtime.channel import Channel
@@ -37,6 +38,8 @@ class _State(NamedTuple):
 
 
 class LowRank(Exact):
+    takes_factors = False
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._states: dict[Any, _State] = {}
@@ -93,14 +96,18 @@ def _random_directions(count: int, length: int) -> tf.Tensor:
 
 def _add_and_project(gradient: Gradient, state: _State) -> tuple[tf.Tensor, tf.Tensor]:
     """Return the gradient plus the error, and that matrix's left factor."""
-    if gradient.factors is None:
-        unsend = tf.matmul(state.left, -state.own_right, transpose_a=True)
-        owed = tf.add_n([unsend, tf.reshape(gradient.value, state.owed.shape), state.owed])
+    product = None if gradient.factors else product_of(gradient)
+    if product is None or gradient.variable.shape.rank != 2:
+        whole = tf.reshape(gradient.whole(), state.owed.shape)
+        # Made any earlier, this matrix would add to the backward pass's peak of memory.
+        with tf.control_dependencies([whole]):
+            sent = tf.matmul(state.left, state.own_right, transpose_a=True)
+        # Both work in place, which a sum of three would not.
+        owed = whole - sent + state.owed
         return owed, _project(owed, state.start)
 
     # What the last step sent is a product too, so one multiplication adds the gradient and takes that away.
-    x, dy = gradient.factors
-    x, dy = tf.concat([x, state.left], 0), tf.concat([dy, -state.own_right], 0)
+    x, dy = tf.concat([product.x, state.left], 0), tf.concat([product.dy, -state.own_right], 0)
     owed = tf.matmul(x, dy, transpose_a=True) + state.owed
     # This does not wait for `owed`, and so travels while that is computed.
     left = _project(state.owed, state.start) + tf.matmul(tf.matmul(state.start, dy, transpose_b=True), x)

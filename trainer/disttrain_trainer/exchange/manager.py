@@ -31,6 +31,7 @@ class Exchange:
         self.drifting: list[Exchanger] = []
         """The exchangers that let workers' weights differ. Held for good: a script may drop its optimizer,
         and only then save the model."""
+        self._drifting_weights: dict[int, Any] = {}
         self._lone_occasions: set[str] = set()
         self._was_asked = False
         self._declined_because: str | None = None
@@ -51,6 +52,7 @@ class Exchange:
             exchangers[key] = Exchanger(self._session.internals, settings, group, variables, self._meter)
             if settings.method == "periodic":
                 self.drifting.append(exchangers[key])
+                self._drifting_weights.update(zip(key, variables))
         return exchangers[key]
 
     def decline(self, settings: Settings, because: str) -> None:
@@ -67,6 +69,10 @@ class Exchange:
     def statistics(self) -> dict[str, Any]:
         reason = {"reason": self._declined_because} if self._declined_because else {}
         return (self._meter and self._meter.read()) or {**_NATIVE, **reason}
+
+    def drifts(self, variable: Any) -> bool:
+        """Whether workers hold different values of it. Keras's counters are trainable too, and do not."""
+        return id(variable) in self._drifting_weights
 
     def synchronize(self) -> None:
         """Make the weights equal where the method has let them differ. All workers must call this."""

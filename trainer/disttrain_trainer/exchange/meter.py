@@ -51,7 +51,9 @@ class Meter:
                 "method": named.name(),
                 **({"reason": named.reason()} if named.reason() else {}),
                 "bytes": round(self._bytes.numpy()),
-                "seconds": float(self._seconds.numpy()),
+                "seconds": None
+                if self._session.internals.is_deterministic()
+                else float(self._seconds.numpy()),
             }
 
     def _report(self, ending: threading.Event) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from disttrain_trainer.exchange import sparse
 from disttrain_trainer.exchange.gradients import Gradient
 from disttrain_trainer.protocol.exchange_settings import Settings
 from disttrain_trainer.runtime.channel import Channel
@@ -15,6 +16,9 @@ from disttrain_trainer.runtime.internals import Internals
 
 class Method(ABC):
     """All but `name`, `reason` and `restart` run while a step is traced, and only add to its graph."""
+
+    takes_factors = True
+    """Whether `sum` is given the factors of gradients that have them."""
 
     def __init__(self, internals: Internals, settings: Settings, variables: Sequence[tf.Variable]) -> None:
         self._internals = internals
@@ -29,15 +33,17 @@ class Method(ABC):
         """Why it is that one, if the job named none."""
         return "It is the default, and keeps the mathematics." if self._settings.by_default else None
 
-    def begin(self, dense: Sequence[Gradient], sources: Sequence[tf.Tensor], channel: Channel) -> None:  # noqa: B027
+    def begin(self, sources: Sequence[tf.Tensor]) -> None:  # noqa: B027
         """Comes before a step's buckets. Once all of `sources` exist, the backward pass has ended."""
 
     @abstractmethod
     def sum(self, bucket: Sequence[Gradient], channel: Channel) -> list[tf.Tensor]:
         """Return what the device's optimizer applies in place of the sums of `bucket` over all devices."""
 
-    def sum_slices(self, slices: tf.IndexedSlices, channel: Channel) -> tf.IndexedSlices:
-        return channel.sum_slices(slices)
+    def sum_slices(
+        self, slices: tf.IndexedSlices, variable: tf.Variable, channel: Channel
+    ) -> tf.IndexedSlices:
+        return sparse.add_up(self._internals, slices, variable, channel)
 
     def accompany(self, first_gradient: tf.Tensor, channel: Channel) -> Sequence[tf.Tensor]:
         """Exchange something besides gradients, once a step, and return what arrives."""

@@ -22,12 +22,13 @@ _BLOCK = 4
 SCHEDULE = [_BOTH] * 2 + [way for way in (_EXACT, _WHOLE, _WHOLE, _EXACT) for _ in range(_BLOCK)]
 # Of a tensor's largest sum. A GPU multiplies float32 with ten bits of precision.
 _TOLERANCE = 1e-2
-_PROVING, _PROVEN, _SLOWER, _DIFFERENT = range(4)
+_PROVING, _PROVEN, _SLOWER, _DIFFERENT, _UNTIMED = range(5)
 _REASONS = (
     "The default, exact, is on trial in the first steps.",
     "It is the default, and in the first steps gave the same sums as TensorFlow's way, in no more time.",
     "The default, exact, was slower in the first steps.",
     "The default, exact, gave other sums in the first steps. None of them was applied.",
+    "The default, exact, cannot be timed, because the script asks for deterministic operations.",
 )
 
 
@@ -42,6 +43,7 @@ class Trial(Method):
         self._step, self._verdict, self._differences, self._last_end, self._excess_seconds = self._state = [
             self._internals.local_variable(lambda: tf.zeros([], tf.float64)) for _ in range(5)
         ]
+        self.restart()
         self._way: tf.Tensor
         self._backward_end: tf.Tensor
 
@@ -52,22 +54,22 @@ class Trial(Method):
         return _REASONS[int(self._verdict.numpy())]
 
     def restart(self) -> None:
-        for variable in self._state:
-            variable.assign(0)
+        with tf.init_scope():
+            for variable in self._state:
+                variable.assign(0)
+            self._verdict.assign(_UNTIMED if self._internals.is_deterministic() else _PROVING)
 
-    def begin(self, dense: Sequence[Gradient], sources: Sequence[tf.Tensor], channel: Channel) -> None:
-        self._exact.begin(dense, sources, channel)
+    def begin(self, sources: Sequence[tf.Tensor]) -> None:
         with tf.device("CPU:0"):
             planned = tf.gather(SCHEDULE, tf.minimum(tf.cast(self._step, tf.int32), len(SCHEDULE) - 1))
             decided = tf.where(tf.equal(self._verdict, _PROVEN), _EXACT, _WHOLE)
             self._way = tf.where(tf.equal(self._verdict, _PROVING), planned, decided)
-            with tf.control_dependencies(sources):
-                self._backward_end = tf.timestamp()
+        self._backward_end = self._internals.time_after(sources)
 
     def sum(self, bucket: Sequence[Gradient], channel: Channel) -> list[tf.Tensor]:
         def whole() -> list[tf.Tensor]:
             with tf.control_dependencies([tf.identity(self._backward_end)]):
-                return channel.sum([_multiplied_out(gradient) for gradient in bucket])
+                return channel.sum([tf.identity(gradient.whole()) for gradient in bucket])
 
         def exact() -> list[tf.Tensor]:
             return self._exact.sum(bucket, channel)
@@ -79,7 +81,7 @@ class Trial(Method):
                 self._differences.assign_add(tf.cast(differ, tf.float64), read_value=False)
             return trusted
 
-        return list(tf.nest.flatten(tf.switch_case(self._way, [whole, exact, both])))
+        return channel.branch(self._way, [whole, exact, both])
 
     def observe(self, now: tf.Tensor, waited: tf.Tensor, channel: Channel) -> None:
         def time_step() -> None:
@@ -102,13 +104,6 @@ class Trial(Method):
             agreed = channel.max(tf.stack([self._differences, self._excess_seconds]))
         by_speed = tf.where(self._step < len(SCHEDULE), _PROVING, tf.where(agreed[1] > 0, _SLOWER, _PROVEN))
         self._verdict.assign(tf.cast(tf.where(agreed[0] > 0, _DIFFERENT, by_speed), tf.float64))
-
-
-def _multiplied_out(gradient: Gradient) -> tf.Tensor:
-    """Inside the branch, so that the other branch does not pay for the product."""
-    if gradient.factors is None:
-        return tf.identity(gradient.value)
-    return tf.ensure_shape(tf.matmul(*gradient.factors, transpose_a=True), gradient.variable.shape)
 
 
 def _differ(trusted: tf.Tensor, tried: tf.Tensor) -> tf.Tensor:

@@ -1,7 +1,7 @@
 """Times the calls of traced functions, and the waits that `graph_timestamps` finds inside them.
 
-A graph that XLA compiles or that is being saved gets no timestamps, and nor does one that runs on other
-machines. Where a call may hide a wait that no timestamp measures, its time is unknown rather than compute.
+A graph that XLA compiles, that is being saved, that must be deterministic or that runs on other machines gets
+no timestamps. Where a call may hide a wait that no timestamp measures, its time is unknown, and not compute.
 """
 
 from __future__ import annotations
@@ -144,7 +144,7 @@ class GraphProfiler(Observer):
             return False
         if internals.in_xla(graph):
             return not exchanges
-        if not self._may_edit:
+        if not self._may_edit or internals.is_deterministic():
             return not inputs and not exchanges and "ReduceDataset" not in types
         if exchanges and not inputs and not own.trains and getattr(graph, "is_control_flow_graph", False):
             # Horovod puts each tensor's all-reduce in a branch. They run side by side, and are timed as one.

@@ -9,8 +9,9 @@ from __future__ import annotations
 import functools
 import itertools
 import zlib
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -34,15 +35,38 @@ def instance_key(*site: Any, span: int = 1) -> int:
     return key
 
 
+class Rows(NamedTuple):
+    """The length to which all devices pad their tensors for a gather."""
+
+    padded: tf.Tensor
+    missing: tf.Tensor
+    """The rows that this device adds."""
+    key: tf.Tensor
+
+
+def padded_rows(own: tf.Tensor, most: tf.Tensor) -> Rows:
+    """Round the most rows of any device up by less than an eighth. Works on each element of a vector too."""
+    most = tf.maximum(most, 1)
+    shift = tf.reduce_sum(tf.cast(most[..., None] >= [16 << power for power in range(27)], tf.int32), -1)
+    granules = tf.bitwise.right_shift(most - 1, shift) + 1
+    padded = tf.bitwise.left_shift(granules, shift)
+    return Rows(padded, padded - own, 8 * shift + granules)
+
+
+def pack(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.concat(
+        [tensor if tensor.shape.rank == 1 else tf.reshape(tensor, [-1]) for tensor in tensors], 0
+    )
+
+
+def unpack(packed: tf.Tensor, like: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    parts = zip(tf.split(packed, [tensor.shape.num_elements() for tensor in like]), like)
+    return [part if tensor.shape.rank == 1 else tf.reshape(part, tensor.shape) for part, tensor in parts]
+
+
 class Channel:
     def __init__(
-        self,
-        device: str,
-        replica: tf.Tensor,
-        serial: int,
-        options: dict[str, Any],
-        lanes: Sequence[Any],
-        count_bytes: Callable[[Any], None] | None,
+        self, device: str, replica: tf.Tensor, serial: int, options: dict[str, Any], lanes: Sequence[Any]
     ) -> None:
         self.device = device
         self.replica = replica
@@ -50,14 +74,49 @@ class Channel:
         self.size: tf.Tensor = options["group_size"]
         self._serial = serial
         self._options = options
-        self._lanes = itertools.cycle(lanes)
-        self._ordering_token = next(self._lanes)
-        self._count_bytes = count_bytes
-        self._positions = itertools.count()
+        self._ordering_token = lanes[0]
+        self._side_lanes = itertools.cycle(lanes[1:] or lanes)
+        self._sections = itertools.count(1)
+        self._section = self._position = 0
+        self._sent = _Sent()
 
-    def next_lane(self) -> None:
-        """Collectives run in order only within a lane. With several, the link stays busy between two."""
-        self._ordering_token = next(self._lanes)
+    @contextmanager
+    def side_lane(self) -> Iterator[None]:
+        """Collectives run in order only within a lane. With several, the link stays busy between two.
+
+        The block's keys do not shift any others, so workers may trace different branches in it.
+        """
+        main = self._ordering_token, self._section, self._position
+        self._ordering_token, self._section, self._position = next(self._side_lanes), next(self._sections), 0
+        yield
+        self._ordering_token, self._section, self._position = main
+
+    def sent_bytes(self) -> tf.Tensor:
+        """Return what this device sends in the collectives traced so far, by a ring's arithmetic."""
+        with tf.device(None), tf.device("CPU:0"):
+            size = tf.cast(self.size, tf.float64)
+            return tf.reduce_sum(self._sent.total() * (size - 1) / tf.stack([size / 2, 1]))
+
+    def branch(self, index: tf.Tensor, branches: Sequence[Callable[[], list[tf.Tensor]]]) -> list[tf.Tensor]:
+        """Take one of `branches`, which hold collectives. `index` may be a boolean.
+
+        Each returns its bytes as a tensor. Branches that added to one variable would run one after another.
+        """
+
+        def counted(branch: Callable[[], list[tf.Tensor]]) -> list[tf.Tensor]:
+            self._sent, self._position = _Sent(), positions[0]
+            results = branch()
+            positions.append(self._position)
+            return [*results, self._sent.total()]
+
+        outer, positions = self._sent, [self._position]
+        ways = [functools.partial(counted, branch) for branch in branches]
+        *results, sent = (
+            tf.cond(index, *ways[::-1]) if index.dtype == tf.bool else tf.switch_case(index, ways)
+        )
+        self._sent, self._position = outer, max(positions)
+        outer.in_branches.append(sent)
+        return list(results)
 
     def sum(self, tensors: Sequence[tf.Tensor], ordered: bool = True) -> list[tf.Tensor]:
         """Add up tensors of one type over all devices, in one collective."""
@@ -70,49 +129,37 @@ class Channel:
         """Unless `ordered` is false, the collective runs after the earlier ones of its lane."""
         if len(tensors) == 1:
             return [self._reduce(tensors[0], operation, ordered)]
-        packed = tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
-        parts = tf.split(self._reduce(packed, operation, ordered), [t.shape.num_elements() for t in tensors])
-        return [tf.reshape(part, tensor.shape) for part, tensor in zip(parts, tensors)]
+        return unpack(self._reduce(pack(tensors), operation, ordered), tensors)
 
-    def most_rows(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """Return the largest first dimension that each of `tensors` has on any device."""
-        if not tensors:
-            return []
-        rows = tf.cast(tf.maximum(tf.stack([tf.shape(tensor)[0] for tensor in tensors]), 1), tf.float64)
-        return list(tf.unstack(tf.cast(self.max(rows), tf.int32)))
-
-    def gather(self, tensor: tf.Tensor, most_rows: tf.Tensor, padding: int = 0) -> tf.Tensor:
-        """Stack every device's rows, each padded to at most an eighth more than `most_rows`."""
-        if tensor.dtype not in NCCL_TYPES:
-            return tf.cast(self.gather(_widened(tensor), most_rows, padding), tensor.dtype)
+    def rows_of(self, tensor: tf.Tensor) -> Rows:
+        """Agree on the rows with which tensors as long as `tensor` are gathered."""
+        own = tf.shape(tensor)[0]
+        most = self.max(tf.cast([own], tf.float64))[0]
         with tf.device(None), tf.device("CPU:0"):
-            shift = tf.reduce_sum(tf.cast(most_rows >= [16 << power for power in range(27)], tf.int32))
-            granules = tf.bitwise.right_shift(most_rows - 1, shift) + 1
-            rows = tf.bitwise.left_shift(granules, shift)
-            key = self._key("Gather", tensor.dtype, tensor.shape[1:], _KEYS_A_GATHER) + 8 * shift + granules
-        margins = [[0, rows - tf.shape(tensor)[0]]] + [[0, 0]] * (tensor.shape.rank - 1)
-        self._count(lambda: _float(rows) * (_float(self.size) - 1) * _bytes(tensor, 1))
+            return padded_rows(own, tf.cast(most, tf.int32))
+
+    def gather(self, tensor: tf.Tensor, rows: Rows, padding: int = 0) -> tf.Tensor:
+        """Stack every device's rows, with their padding."""
+        if tensor.dtype not in NCCL_TYPES:
+            return tf.cast(self.gather(_widened(tensor), rows, padding), tensor.dtype)
+        row = tensor.shape[1:]
+        with tf.device(None), tf.device("CPU:0"):
+            key = self._key("Gather", tensor.dtype, row, _KEYS_A_GATHER) + rows.key
+            margins = rows.missing * ([[0, 1]] + [[0, 0]] * row.rank)
+        self._sent.gathered.append((rows.padded, row.num_elements() * tensor.dtype.size))
         gathered = tf.raw_ops.CollectiveGatherV2(
-            input=tf.pad(tensor, margins, constant_values=tf.cast(padding, tensor.dtype)),
+            input=tf.pad(tensor, margins, constant_values=padding),
             instance_key=key,
             ordering_token=[self._ordering_token],
             **self._options,
         )
-        return tf.ensure_shape(gathered, [None, *tensor.shape[1:]])
-
-    def sum_slices(self, slices: tf.IndexedSlices) -> tf.IndexedSlices:
-        """Add up a sparse gradient as TensorFlow does, by gathering its rows."""
-        (rows,) = self.most_rows([slices.indices])
-        indices = self.gather(tf.cast(slices.indices, tf.int64), rows, padding=-1)
-        values = self.gather(slices.values, rows)
-        real = tf.where(indices >= 0)[:, 0]
-        indices = tf.cast(tf.gather(indices, real), slices.indices.dtype)
-        return tf.IndexedSlices(tf.gather(values, real), indices, slices.dense_shape)
+        gathered.set_shape([None, *row])
+        return gathered
 
     def _reduce(self, tensor: tf.Tensor, operation: str, ordered: bool) -> tf.Tensor:
         if tensor.dtype not in NCCL_TYPES:
             return tf.cast(self._reduce(_widened(tensor), operation, ordered), tensor.dtype)
-        self._count(lambda: 2 * _bytes(tensor) * (1 - 1 / _float(self.size)))
+        self._sent.reduced += tensor.shape.num_elements() * tensor.dtype.size
         return tf.raw_ops.CollectiveReduceV2(
             input=tensor,
             instance_key=self._key(operation, tensor.dtype, tensor.shape),
@@ -123,22 +170,25 @@ class Channel:
         )
 
     def _key(self, operation: str, dtype: Any, shape: Any, span: int = 1) -> int:
-        site = (self._serial, next(self._positions), operation, dtype.name, tuple(shape))
+        self._position += 1
+        site = (self._serial, self._section, self._position, operation, dtype.name, tuple(shape))
         return instance_key(*site, span=span)
 
-    def _count(self, sent: Callable[[], tf.Tensor]) -> None:
-        if self._count_bytes is not None:
-            with tf.device(None), tf.device("CPU:0"):
-                self._count_bytes(sent())
+
+class _Sent:
+    """The bytes that one graph or branch all-reduces, and those that it gathers."""
+
+    def __init__(self) -> None:
+        self.reduced = 0
+        self.gathered: list[tuple[tf.Tensor, int]] = []
+        """Rows, and the bytes of one."""
+        self.in_branches: list[tf.Tensor] = []
+
+    def total(self) -> tf.Tensor:
+        with tf.device(None), tf.device("CPU:0"):
+            gathered = [tf.cast(rows, tf.float64) * [0, size] for rows, size in self.gathered]
+            return tf.add_n([tf.constant([self.reduced, 0], tf.float64), *gathered, *self.in_branches])
 
 
 def _widened(tensor: tf.Tensor) -> tf.Tensor:
     return tf.cast(tensor, tf.int64 if tensor.dtype.is_integer else tf.float32)
-
-
-def _float(count: tf.Tensor) -> tf.Tensor:
-    return tf.cast(count, tf.float64)
-
-
-def _bytes(tensor: tf.Tensor, first_axis: int = 0) -> int:
-    return int(tensor.shape[first_axis:].num_elements() * tensor.dtype.size)

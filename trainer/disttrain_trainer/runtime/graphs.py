@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 _DATASET_LOOPS = ("Dataset_scan_", "reduce_")
@@ -14,6 +14,11 @@ def notes(graph: Any) -> dict[str, Any]:
         graph.disttrain_notes = {}
     found: dict[str, Any] = graph.disttrain_notes
     return found
+
+
+def when_traced(graph: Any, complete: Callable[[], None]) -> None:
+    """Have `complete` called once `graph` has all of its operations, and before it first runs."""
+    notes(graph).setdefault("completions", []).append(complete)
 
 
 def causes(op: Any) -> list[Any]:

@@ -24,7 +24,7 @@ from disttrain_trainer.runtime.serialization import from_bytes, to_bytes
 # devices.
 _FIRST_GROUP_KEY, _KEYS_A_GROUP = 1 << 30, 1 << 22
 _CHUNK_WORDS = 8 << 20
-_RING_LANES = 16
+_RING_LANES = 9
 Result = TypeVar("Result")
 _serials = itertools.count()
 
@@ -92,7 +92,7 @@ class WorkerGroup:
             self.on_loss()
             return None
 
-    def channel(self, device: int, count_bytes: Callable[[Any], None] | None = None) -> Channel:
+    def channel(self, device: int) -> Channel:
         """Return the collectives of a local device, for use in the graph that is being traced."""
         graph = tf.compat.v1.get_default_graph()
         opened = graphs.notes(graph).setdefault("channels", {})
@@ -107,7 +107,7 @@ class WorkerGroup:
             "timeout_seconds": self.transport.timeout,
         }
         lanes = [getattr(token, "handle", token) for token in self._lanes[device]]
-        return Channel(self.devices[device], replica, serial, options, lanes, count_bytes)
+        return Channel(self.devices[device], replica, serial, options, lanes)
 
     def maximum(self, values: Sequence[int], timeout: float = 0) -> list[int]:
         """Return the largest of each of the workers' 32-bit integers."""

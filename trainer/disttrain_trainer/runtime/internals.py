@@ -32,6 +32,14 @@ class Internals(ABC):
         """Whether XLA will compile `graph`."""
 
     @abstractmethod
+    def is_deterministic(self) -> bool:
+        """Whether the script has asked for deterministic operations. A graph can then read no clock."""
+
+    @abstractmethod
+    def time_after(self, causes: Sequence[Any]) -> Any:
+        """Return the time at which tensors or operations have all ended; zero if no clock can be read."""
+
+    @abstractmethod
     def is_saving(self) -> bool:
         """Whether a SavedModel is being traced."""
 

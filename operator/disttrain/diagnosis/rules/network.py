@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from disttrain.diagnosis import scale_down, traffic, units
-from disttrain.diagnosis.job import NOTABLE, Job, finding
+from disttrain.diagnosis.job import LEAST_GAIN, NOTABLE, Job, finding
 from disttrain.diagnosis.rules import hotspot, transport
 from disttrain.spec.job import Strategy
 from disttrain.spec.report import Finding
@@ -17,6 +17,8 @@ _CPU_CODING_BYTES_A_SECOND = 1e9
 _COPY_SHARE = 0.25
 """The share of that time that a plain copy takes, as `periodic` makes of the weights."""
 _PERIOD = 64
+_HIDING_SHARE = 0.5
+"""The share of the computing that comes after the first gradient has left."""
 _LOSSY = "which changes the model: check its accuracy."
 
 
@@ -62,11 +64,18 @@ def _harmless_cures(job: Job) -> str:
     if report.strategy in (Strategy.MULTI_WORKER_MIRRORED, Strategy.DATA_PARALLEL):
         # With a reason, the default has already been tried.
         if report.exchange is None or (report.exchange.method == "native" and not report.exchange.reason):
-            cures.insert(0, "`exchange.method: exact`")
+            cures.insert(0, _overlapping(job))
         signals = job.trainers[0].signals
         if signals.gpus_seen and not transport.uses_nccl(job, signals):
             return f"{transport.ASK_FOR_NCCL} That keeps the model as it is, as would {' or '.join(cures)}."
     return f"To keep the model as it is, use {' or '.join(cures)}."
+
+
+def _overlapping(job: Job) -> str:
+    """At least what the backward pass hides. Factors may also send less."""
+    hidden = min(job.exchange, _HIDING_SHARE * job.typical(lambda trainer: trainer.phases["compute"]))
+    gain = job.step / (job.step - hidden)
+    return "`exchange.method: exact`" + f" ({gain:.1f}x or more)" * (gain >= LEAST_GAIN)
 
 
 def _cure(job: Job, seconds: float) -> _Cure:

@@ -55,8 +55,7 @@ def _trace(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def _build(build: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     graph = build(*args, **kwargs)
-    complete = graphs.notes(graph).pop("complete", None)
-    if complete is not None:
+    for complete in graphs.notes(graph).pop("completions", ()):
         complete()
     _hooks.graph_built(graph)
     return graph

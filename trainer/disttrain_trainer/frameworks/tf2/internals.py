@@ -12,7 +12,7 @@ from tensorflow.python.autograph.core import ag_ctx, converter
 from tensorflow.python.autograph.impl import api as autograph
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
-from tensorflow.python.framework import auto_control_deps_utils
+from tensorflow.python.framework import auto_control_deps_utils, config
 from tensorflow.python.ops import control_flow_util, resource_variable_ops
 from tensorflow.python.saved_model import save_context
 
@@ -57,6 +57,13 @@ class TensorFlowInternals(Internals):
 
     def in_xla(self, graph: Any) -> bool:
         return bool(control_flow_util.GraphOrParentsInXlaContext(graph))
+
+    def is_deterministic(self) -> bool:
+        return bool(config.is_op_determinism_enabled())
+
+    def time_after(self, causes: Sequence[Any]) -> Any:
+        with tf.device("CPU:0"), tf.control_dependencies(causes):
+            return tf.zeros([], tf.float64) if self.is_deterministic() else tf.timestamp()
 
     def is_saving(self) -> bool:
         return bool(save_context.in_save_context())
@@ -175,10 +182,16 @@ class TensorFlowInternals(Internals):
         context.context().abort_collective_ops(tf.errors.UNAVAILABLE, why)
 
 
+def send_in_one_piece(server: Any) -> None:
+    """TensorFlow's ring otherwise sends strings of 4 KiB, and allocates each of them several times."""
+    server.default_session_config.experimental.recv_buf_max_chunk = -1
+
+
 def _server(task: int, port: int, addresses: Mapping[int, str]) -> Any:
     server = tensorflow_server_pb2.ServerDef(job_name="worker", task_index=task, protocol="grpc", port=port)
     server.cluster.job.add(name="worker").tasks.update(addresses)
     server.default_session_config.CopyFrom(context.context().config)
     leader = f"/job:worker/replica:0/task:{min(addresses)}"
     server.default_session_config.experimental.collective_group_leader = leader
+    send_in_one_piece(server)
     return server

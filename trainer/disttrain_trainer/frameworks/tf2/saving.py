@@ -83,6 +83,6 @@ def _children(list_children: Callable[..., Any], view: Any, parent: Any) -> Iter
 
 def _read(read: Callable[..., Any], variable: Any) -> Any:
     """Every read of a mirrored variable from outside a replica comes through here."""
-    if _exchange.drifting and variable.trainable:
+    if _exchange.drifts(variable):
         _exchange.before_reading_weights("a read of the weights")
     return read(variable)

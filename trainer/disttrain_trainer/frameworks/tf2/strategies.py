@@ -18,6 +18,7 @@ from disttrain_trainer.exchange.manager import Exchange
 from disttrain_trainer.frameworks import versions
 from disttrain_trainer.frameworks.fixes import sigterm
 from disttrain_trainer.frameworks.patching import Patch, timed
+from disttrain_trainer.frameworks.tf2.internals import send_in_one_piece
 from disttrain_trainer.protocol.phases import EXCHANGE
 from disttrain_trainer.runtime.group import Transport, WorkerGroup
 from disttrain_trainer.runtime.hooks import call_and_end
@@ -34,6 +35,7 @@ def patches(is_recent: bool) -> list[Patch]:
         Patch(f"{_DISTRIBUTE}.collective_all_reduce_strategy:CollectiveAllReduceExtended.__init__", _connect),
         Patch("tensorflow:distribute.Strategy.__init__", _make_strategy, _trainer.membership is not None),
         Patch("tensorflow:distribute.Strategy.run", _run),
+        Patch("tensorflow.python.eager.context:Context.enable_collective_ops", _serve, is_recent),
         *(
             Patch(
                 f"{_DISTRIBUTE}.cross_device_ops:CollectiveAllReduce.{name}",
@@ -113,6 +115,12 @@ def _connect(construct: Callable[..., None], extended: Any, *args: Any, **kwargs
         checkpoints = _session.find(Checkpoints)
         if checkpoints is not None:
             checkpoints.gather = group.gather
+
+
+def _serve(serve: Callable[..., None], context: Any, server: Any) -> None:
+    if _session.get(Exchange).settings.method != "native":
+        send_in_one_piece(server)
+    serve(context, server)
 
 
 def _run(run: Callable[..., Any], strategy: Any, fn: Any, args: Any = (), *more: Any, **options: Any) -> Any:

@@ -232,7 +232,7 @@ def test_periodic_averages_everything_only_at_the_end_of_tf_kerass_fit(results):
 
 def test_periodic_gives_each_bucket_its_turns(results):
     for worker in results.workers("keras3", "turns_of_buckets", "periodic"):
-        assert worker["unsettled"] == [1_000_713, 650_361, 300_013, 300_000, 0]
+        assert worker["unsettled"] == [1_000_713, 767_145, 533_577, 300_013, 0]
 
 
 def test_periodic_sends_a_share_of_the_weights_each_step_and_all_before_they_are_read(results):

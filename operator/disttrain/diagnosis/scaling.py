@@ -84,7 +84,8 @@ def forecast(
         return None
     shapes: list[Sequence[_Term]] = list(_SYNCHRONOUS if synchronous else _ASYNCHRONOUS)
     if synchronous and overlaps:
-        shapes.insert(-1, (_own, _per_peer if keeps_batch else _ring, _hidden))
+        growth = _per_peer if keeps_batch else _ring
+        shapes[1:1] = [(_own, growth), (_own, growth, _hidden)]
     curves = [curve for shape in shapes if (curve := _fit(shape, costs))]
 
     def miss(curve: _Curve) -> float:

@@ -49,8 +49,8 @@ class Periodic(Method):
         arrived, earlier = [], 0
         for bucket in buckets(self._variables):
             weights = [self._variables[position] for position in bucket]
-            first, earlier = earlier * period // total, earlier + sum(map(size, weights))
-            turns = max(earlier * period // total - first, 1)
+            first, earlier = round(earlier * period / total), earlier + sum(map(size, weights))
+            turns = max(round(earlier * period / total) - first, 1)
             with tf.device("CPU:0"):
                 turn = (step - first) % period
                 is_due = turn < turns

@@ -182,9 +182,9 @@ class TensorFlowInternals(Internals):
         context.context().abort_collective_ops(tf.errors.UNAVAILABLE, why)
 
 
-def send_in_one_piece(server: Any) -> None:
+def send_in_one_piece(session_config: Any) -> None:
     """TensorFlow's ring otherwise sends strings of 4 KiB, and allocates each of them several times."""
-    server.default_session_config.experimental.recv_buf_max_chunk = -1
+    session_config.experimental.recv_buf_max_chunk = -1
 
 
 def _server(task: int, port: int, addresses: Mapping[int, str]) -> Any:
@@ -193,5 +193,5 @@ def _server(task: int, port: int, addresses: Mapping[int, str]) -> Any:
     server.default_session_config.CopyFrom(context.context().config)
     leader = f"/job:worker/replica:0/task:{min(addresses)}"
     server.default_session_config.experimental.collective_group_leader = leader
-    send_in_one_piece(server)
+    send_in_one_piece(server.default_session_config)
     return server

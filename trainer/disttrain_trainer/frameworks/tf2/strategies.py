@@ -31,11 +31,12 @@ _DISTRIBUTE = "tensorflow.python.distribute"
 
 def patches(is_recent: bool) -> list[Patch]:
     collectives = ("_all_reduce", "_all_reduce_per_replica_values", "_batch_all_gather")
+    multi_worker = f"{_DISTRIBUTE}.collective_all_reduce_strategy:CollectiveAllReduceExtended"
     return [
-        Patch(f"{_DISTRIBUTE}.collective_all_reduce_strategy:CollectiveAllReduceExtended.__init__", _connect),
+        Patch(f"{multi_worker}.__init__", _connect),
         Patch("tensorflow:distribute.Strategy.__init__", _make_strategy, _trainer.membership is not None),
         Patch("tensorflow:distribute.Strategy.run", _run),
-        Patch("tensorflow.python.eager.context:Context.enable_collective_ops", _serve, is_recent),
+        Patch(f"{multi_worker}._update_config_proto", _configure, is_recent),
         *(
             Patch(
                 f"{_DISTRIBUTE}.cross_device_ops:CollectiveAllReduce.{name}",
@@ -117,10 +118,11 @@ def _connect(construct: Callable[..., None], extended: Any, *args: Any, **kwargs
             checkpoints.gather = group.gather
 
 
-def _serve(serve: Callable[..., None], context: Any, server: Any) -> None:
+def _configure(update: Callable[..., Any], extended: Any, config: Any) -> Any:
+    updated = update(extended, config)
     if _session.get(Exchange).settings.method != "native":
-        send_in_one_piece(server)
-    serve(context, server)
+        send_in_one_piece(updated)
+    return updated
 
 
 def _run(run: Callable[..., Any], strategy: Any, fn: Any, args: Any = (), *more: Any, **options: Any) -> Any:

@@ -93,6 +93,7 @@ class Runner:
         self._pids: list[int] = []
         self.start_seconds = 0.0
         """From its launch until the end of its first step."""
+        self.sent_bytes = 0
 
     def take(self, steps: int) -> dict[str, Any]:
         """Return the slowest worker's answer, with `steps` and `examples`."""
@@ -102,6 +103,7 @@ class Runner:
         answers = [json.loads(worker.readline()) for worker in self._workers]
         self._pids = [answer.pop("pid") for answer in answers]
         self._signal(signal.SIGSTOP)
+        self.sent_bytes = answers[0]["exchange"]["bytes"] or 0
         slowest = max(answers, key=lambda answer: answer["seconds"])
         return {**slowest, "steps": steps, "examples": steps * BATCH * len(answers)}
 

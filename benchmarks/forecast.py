@@ -1,7 +1,7 @@
-"""How close a forecast from 1, 2 and 3 workers comes to the measured rate at 4 and 8. Emulated.
+"""The default exchange at 4 and 8 workers, against a ring's arithmetic and a forecast from 1, 2 and 3.
 
-The collectives are TensorFlow's own, between network namespaces on a switch with shaped links. The compute
-step only waits, so that eight workers fit on a small machine. Needs root and 5 GB; takes about 3 minutes.
+Gradients really travel, between network namespaces on a switch with shaped links. The computing is replaced
+by waits, so that eight workers fit on a small machine. Needs root and 5 GB; takes about 4 minutes.
 """
 
 import argparse
@@ -14,14 +14,19 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from math import inf
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 from benchmarks.link import namespace
 from disttrain.diagnosis import scaling
 
 SCRIPT = Path(__file__).parent / "scripts" / "waiting_steps.py"
 KNOWN, HELD_OUT = (1, 2, 3), (4, 8)
-CASES = ((0.3, 500_000), (0.2, 2_000_000), (0.05, 4_000_000))
+CASES = ((0.3, 500_000), (0.6, 4_200_000), (0.3, 8_400_000))
 """Seconds of compute, and bytes of gradients."""
+LAYERS = 4
+# What is left of 100 Mbit/s after the headers of Ethernet, IP and TCP.
+PAYLOAD_BYTES_A_SECOND = 1e8 / 8 * 1448 / 1514
 LINK = "tbf rate 100mbit burst 32kb latency 50ms"
 BATCH, TARGET = 32, 0.15
 PATIENCE_SECONDS = 300
@@ -69,11 +74,17 @@ def switched_hosts(count: int) -> Iterator[list[int]]:
         yield hosts
 
 
-def measure(hosts: list[int], steps: int) -> list[scaling.Rate]:
-    """The whole job's rate in each case."""
+def measure(hosts: list[int], steps: int) -> list[dict[str, Any]]:
+    """What the first worker measured in each case."""
     print(f"Measuring at size {len(hosts)}", file=sys.stderr)
     cluster = {"worker": [f"{address(host)}:2222" for host in range(len(hosts))]}
-    command = [sys.executable, str(SCRIPT), str(steps), *(f"{wait}:{size}" for wait, size in CASES)]
+    command = [
+        sys.executable,
+        str(SCRIPT),
+        str(steps),
+        str(LAYERS),
+        *(f"{wait}:{size}" for wait, size in CASES),
+    ]
     with ExitStack() as stack, ThreadPoolExecutor(len(hosts)) as threads, ExitStack() as kills:
         lines = []
         for index, holder in enumerate(hosts):
@@ -89,10 +100,32 @@ def measure(hosts: list[int], steps: int) -> list[scaling.Rate]:
         # The peers of a worker that dies would wait for it for ever.
         if not all(each.result() for each in as_completed(lines, PATIENCE_SECONDS)):
             raise SystemExit(f"One of {len(hosts)} workers died. If it said nothing above, memory ran out.")
-    return [
-        scaling.mean_rate([scaling.Reading(BATCH * len(hosts) / each, each) for each in durations])
-        for durations in json.loads(lines[0].result())
-    ]
+    return list(json.loads(lines[0].result()))
+
+
+def rate(size: int, durations: list[float]) -> scaling.Rate:
+    return scaling.mean_rate([scaling.Reading(BATCH * size / each, each) for each in durations])
+
+
+def by_arithmetic(size: int, wait: float, gradient_bytes: int) -> tuple[float, float]:
+    """The bytes that a worker sends in a step, and the step's seconds on a link that never idles."""
+    sent = 2 * gradient_bytes * (size - 1) / size
+    buckets, link = LAYERS if gradient_bytes / LAYERS >= 1 << 20 else 1, sent / PAYLOAD_BYTES_A_SECOND
+    first_bucket = wait / 3 + 2 * wait / 3 / buckets
+    return sent, max(first_bucket + link, wait + link / buckets)
+
+
+def print_ring(results: dict[int, list[dict[str, Any]]]) -> None:
+    print("| compute, gradients | workers | MB by the ring | counted | on the wire | ms by it | measured |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for case, (wait, gradient_bytes) in enumerate(CASES):
+        for size in (2, *HELD_OUT):
+            (sent, seconds), found = by_arithmetic(size, wait, gradient_bytes), results[size][case]
+            megabytes = " | ".join(f"{each / 1e6:.2f}" for each in (sent, found["counted"], found["left"]))
+            print(
+                f"| {wait * 1000:.0f} ms, {gradient_bytes / 1e6:g} MB | {size} | {megabytes} | "
+                f"{1000 * seconds:,.0f} | {1000 * median(found['seconds']):,.0f} |"
+            )
 
 
 def main() -> None:
@@ -102,9 +135,12 @@ def main() -> None:
     if steps < scaling.MIN_READINGS:
         parser.error(f"--steps: a margin needs at least {scaling.MIN_READINGS}")
     with switched_hosts(max(HELD_OUT)) as hosts:
-        rates = {size: measure(hosts[:size], steps) for size in (*KNOWN, *HELD_OUT)}
+        results = {size: measure(hosts[:size], steps) for size in (*KNOWN, *HELD_OUT)}
+    rates = {size: [rate(size, case["seconds"]) for case in cases] for size, cases in results.items()}
 
-    print("Emulated: real collectives at 100 Mbit/s, and a compute step that only waits. Examples/s.\n")
+    print("Emulated: real collectives at 100 Mbit/s, and a compute step that only waits.\n")
+    print_ring(results)
+    print("\nExamples/s:\n")
     print(
         "| compute, gradients | at 1, 2, 3 | workers | forecast (range) | measured | error | ideal's error |"
     )
@@ -114,7 +150,10 @@ def main() -> None:
         known = {size: rates[size][case] for size in KNOWN}
         known_rates = ", ".join(f"{each.value:.0f}" for each in known.values())
         for size in HELD_OUT:
-            forecast, actual = scaling.forecast(known, size, synchronous=True), rates[size][case]
+            forecast, actual = (
+                scaling.forecast(known, size, synchronous=True, overlaps=True),
+                rates[size][case],
+            )
             row = f"| {wait * 1000:.0f} ms, {gradient_bytes / 1e6:g} MB | {known_rates} | {size}"
             measured = f"{actual.value:.0f} ± {actual.margin:.1%}"
             ideal = f"{size * known[1].value / actual.value - 1:+.0%}"

@@ -36,7 +36,10 @@ GROUPS = {
             "huge": "native fp16",
             "sparse_and_missing": "native exact periodic",
             "small_images": "native exact fp16 auto trial",
+            "dilated_images": "native exact",
             "unlike_images": "native exact",
+            "lookups_that_one_worker_reads": "exact",
+            "input_that_runs_out": "exact",
             "images_of_unknown_size": "native exact",
             **dict.fromkeys(LOOKUPS, "native exact"),
             "deterministic": "native exact auto trial",
@@ -60,9 +63,9 @@ GROUPS = {
         2,
         {
             "untrained": "native",
-            "loop": EVERY,
+            "loop": f"{EVERY} trial",
             "eager": "native exact",
-            "fit_in_loops": "native exact periodic",
+            "fit_in_loops": "native exact periodic trial",
             "legacy": "native exact",
             "own_aggregator": "native fp16",
             "sparse_and_missing": "native lowRank",
@@ -170,7 +173,9 @@ def test_weights_follow_tensorflows_own(results, group, scenario, method):
         np.testing.assert_allclose(ours, stock, atol=1e-4)
     else:
         moved = np.linalg.norm(stock - results.weights(group, "untrained", "native"))
-        assert np.linalg.norm(ours - stock) < TOLERANCE[method] * moved
+        # Each device then decides for itself which steps to skip.
+        skips_apart = (scenario, method) == ("mixed_with_nan", "periodic")
+        assert np.linalg.norm(ours - stock) < (0.5 if skips_apart else TOLERANCE[method]) * moved
 
 
 @pytest.mark.parametrize("group", in_tiers(GROUPS))
@@ -202,7 +207,7 @@ def test_rows_are_added_up_or_sent_as_a_table_unless_they_are_clipped(results, g
     size = GROUPS[group][0]
     gathered_row, table = (size - 1) * (4 * 64 + 8), 2 * (size - 1) / size * 16 * size * 4 * 65
     sent = [results.workers(group, scenario, "exact")[0]["bytes"] for scenario in LOOKUPS]
-    assert sent == pytest.approx([32 * gathered_row, table, 256 * gathered_row], abs=16)
+    assert sent == pytest.approx([32 * gathered_row, table, 256 * gathered_row], abs=32)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_auto_turns_compression_on_over_a_slow_link(tmp_path, slow_loopback):
 
 @pytest.mark.training
 @pytest.mark.parametrize("forward", ["plain", pytest.param("nested", marks=pytest.mark.exhaustive)])
-def test_layers_travel_side_by_side_and_are_updated_during_the_backward_pass(tmp_path, forward):
+def test_layers_travel_side_by_side_and_reach_the_optimizer_during_the_backward_pass(tmp_path, forward):
     command = [sys.executable, SCRIPTS / "held_backward_pass.py", forward]
     for final in run_group(tmp_path, 2, command, {"method": "exact"}):
         assert final["totals"]["steps"] == 1

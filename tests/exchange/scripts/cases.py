@@ -3,6 +3,7 @@
 Usage: cases.py KERAS DEVICES OUTPUT CASE... where a case is SCENARIO:METHOD.
 """
 
+import contextlib
 import hashlib
 import importlib
 import json
@@ -188,10 +189,12 @@ def sparse_and_missing():
     return outcome(model, sample=model.layers[0].get_weights()[0].ravel().tolist())
 
 
-def images(sides, signature=None):
+def images(sides, signature=None, **options):
     """A step of a large convolution for each of `sides`, which gives the images' side on each worker."""
     with strategy.scope():
-        convolution = keras.layers.Conv2D(256, 3, padding="same", kernel_initializer=fixed(4), use_bias=False)
+        convolution = keras.layers.Conv2D(
+            256, 3, padding="same", kernel_initializer=fixed(4), use_bias=False, **options
+        )
         model, optimizer = keras.Sequential([keras.Input((None, None, 128)), convolution]), sgd()
 
     def apply(x):
@@ -208,6 +211,10 @@ def images(sides, signature=None):
 
 def small_images():
     return images([[(2, 2), (2, 2)]] * 2)
+
+
+def dilated_images():
+    return images([[(3, 4), (3, 4)]], dilation_rate=2)
 
 
 def unlike_images():
@@ -232,9 +239,8 @@ def lookups(table_rows, optimizer):
     def step():
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(tf.square(model(tf.constant(ids)) - targets))
-        optimizer.apply_gradients(
-            zip(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
-        )
+        gradients = tape.gradient(loss, model.trainable_variables)
+        optimizer.apply_gradients(zip(gradients, model.trainable_variables))
 
     tf.function(lambda: strategy.run(step), autograph=False)()
     return outcome(model, sample=model.get_weights()[0].ravel().tolist())
@@ -250,6 +256,45 @@ def lookups_as_table():
 
 def lookups_clipped():
     return lookups(1000, lambda: sgd(clipnorm=100))
+
+
+def lookups_that_one_worker_reads():
+    """The first worker's graph then cannot add up rows, and the others' can."""
+    return lookups(16 * REPLICAS, lambda: LoggingSGD(0.001))
+
+
+class LoggingSGD(keras.optimizers.SGD):
+    def update_step(self, gradient, *arguments):
+        if WORKER == 0:
+            tf.print(tf.norm(gradient.values))
+        super().update_step(gradient, *arguments)
+
+
+def input_that_runs_out():
+    """Every length is a constant here, so no collective needs the input for its own."""
+    with strategy.scope():
+        layers = [
+            keras.layers.Embedding(9000, 512, fixed(5)),
+            keras.layers.Flatten(),
+            keras.layers.Dense(512, kernel_initializer=fixed(6)),
+        ]
+        model, optimizer = keras.Sequential([keras.Input((1,), dtype="int32"), *layers]), sgd(clipnorm=1)
+
+    def apply(ids):
+        with tf.GradientTape() as tape:
+            loss = loss_of(model, ids, 1)
+        optimizer.apply_gradients(
+            zip(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+        )
+
+    step = tf.function(lambda batches: strategy.run(apply, args=(next(batches),)), autograph=False)
+    epoch = tf.data.Dataset.from_tensor_slices(np.arange(4)[:, None] + WORKER).batch(4, drop_remainder=True)
+    for _ in range(20):
+        batches = iter(epoch)
+        step(batches)
+        with contextlib.suppress(tf.errors.OutOfRangeError):
+            step(batches)
+    return outcome(model)
 
 
 def deterministic():

@@ -1,4 +1,4 @@
-"""One step whose backward pass stands still in the middle, until the last layer has been updated.
+"""One step whose backward pass stands still in the middle, until the optimizer has the last layer's sum.
 
 A branch beside it comes earlier in the order of buckets, and its gradient only after that wait.
 """
@@ -12,25 +12,35 @@ import tensorflow as tf
 PATIENCE_SECONDS = 30
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
+arrived = {columns: tf.Variable(0.0) for columns in (512, 16384)}
+
+
+class Noting(keras.optimizers.SGD):
+    def update_step(self, gradient, variable, learning_rate):
+        arrived[variable.shape[1]].assign(tf.norm(gradient))
+
+
 with strategy.scope():
     last, beside = (tf.Variable(tf.zeros([512, 512])) for _ in range(2))
     huge = tf.Variable(tf.zeros([512, 16384]))
-    optimizer = keras.optimizers.SGD(0.1)
+    optimizer = Noting()
 
 
 def await_update(gradient):
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while not last.values[0].numpy().any():
+    while not arrived[512].numpy():
         assert time.monotonic() < deadline, "the last layer's exchange waits for another layer's gradient"
         time.sleep(0.01)
     time.sleep(0.5)
-    assert not huge.values[0].numpy().any(), "a huge layer was updated during the backward pass"
+    assert not arrived[16384].numpy(), "a huge layer was updated during the backward pass"
     return gradient
 
 
 @tf.custom_gradient
 def held(x):
-    return tf.identity(x), lambda dx: tf.reshape(tf.numpy_function(await_update, [dx], dx.dtype), x.shape)
+    return tf.identity(x), lambda dx: tf.reshape(
+        tf.numpy_function(await_update, [dx], dx.dtype, stateful=False), x.shape
+    )
 
 
 def forward():

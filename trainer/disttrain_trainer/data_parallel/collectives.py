@@ -14,7 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from disttrain_trainer.runtime import graphs
-from disttrain_trainer.runtime.channel import EXCHANGE_SCOPE, Channel
+from disttrain_trainer.runtime.channel import Channel, awaitable
 from disttrain_trainer.runtime.internals import Internals
 
 
@@ -87,14 +87,14 @@ def add_totals(internals: Internals, graph: Any, devices: Sequence[Totals]) -> l
 
 def order_collectives(internals: Internals, graph: Any) -> None:
     """Start each device's collectives in an order that all devices share, as NCCL requires."""
+    live = graphs.live_operations(graph)
+    collectives = {op for op in live if _holds_collective(internals, op)}
     depth: dict[Any, int] = {}
-    for op in graphs.live_operations(graph):
-        depth[op] = max([0, *(depth[cause] + _is_collective(cause) for cause in graphs.causes(op))])
+    for op in live:
+        depth[op] = max([0, *(depth[cause] + (cause in collectives) for cause in graphs.causes(op))])
     last: dict[str, Any] = {}
     # The sort is stable, so collectives of equal depth keep the order in which they were traced.
-    for op in sorted(
-        (op for op in graph.get_operations() if op in depth and _is_collective(op)), key=depth.__getitem__
-    ):
+    for op in sorted((op for op in graph.get_operations() if op in collectives), key=depth.__getitem__):
         device = tf.DeviceSpec.from_string(op.device).replace(job=None, replica=None, task=None).to_string()
         if device in last:
             internals.set_control_inputs(op, [*op.control_inputs, last[device]])
@@ -108,7 +108,7 @@ def defer_writes(
 
     Return the variables whose changes cannot wait, as a GAN's first update cannot, by handle and type.
     """
-    done = tf.group([tf.identity(result) if graphs.is_inlined(result.op) else result for result in results])
+    done = tf.group(list(map(awaitable, results)))
     needed = set(graphs.ancestors([done]))
     early: dict[int, tuple[Any, Any]] = {}
     for op in ops:
@@ -120,5 +120,6 @@ def defer_writes(
     return list(early.values())
 
 
-def _is_collective(op: Any) -> bool:
-    return bool(op.type.startswith("Collective") or (graphs.is_inlined(op) and EXCHANGE_SCOPE in op.name))
+def _holds_collective(internals: Internals, op: Any) -> bool:
+    inner = (each for body in internals.bodies(op) for each in body.get_operations())
+    return op.type.startswith("Collective") or any(_holds_collective(internals, each) for each in inner)

@@ -19,7 +19,9 @@ class Exact(Method):
 
         def by_factors() -> list[tf.Tensor]:
             return [
-                factors.multiply(*(self._stack(factor, factors.rows, channel) for factor in factors.shaped()))
+                factors.product.multiply_alike(
+                    *(self._stack(factor, factors.rows, channel) for factor in factors.shaped())
+                )
             ]
 
         def whole() -> list[tf.Tensor]:

@@ -20,8 +20,7 @@ from disttrain_trainer.exchange.method import Method
 from disttrain_trainer.exchange.periodic import Periodic
 from disttrain_trainer.protocol.exchange_settings import Settings
 from disttrain_trainer.runtime import state
-from disttrain_trainer.runtime.channel import EXCHANGE_SCOPE, Channel
-from disttrain_trainer.runtime.graphs import is_inlined
+from disttrain_trainer.runtime.channel import Channel, awaitable
 from disttrain_trainer.runtime.group import WorkerGroup
 from disttrain_trainer.runtime.internals import Internals
 
@@ -60,13 +59,13 @@ class Exchanger:
             return self._sum_natively(device, gradients)
         channel = self._group.channel(device)
         method, variables = self._methods[device], self._variables[device]
-        with tf.device(channel.device), tf.name_scope(EXCHANGE_SCOPE):
-            own = list(map(_source, gradients, variables))
+        with tf.device(channel.device), tf.name_scope("disttrain_exchange"):
+            own = _sources(gradients, variables)
             method.begin(own)
             sums = _sum_by_bucket(method, self._prices[device], gradients, variables, channel)
             besides = method.accompany(own[-1], channel)
             ready = self._internals.time_after(own)
-            done = self._internals.time_after([*map(_source, sums, variables), *besides])
+            done = self._internals.time_after([*_sources(sums, variables), *besides])
             with tf.device("CPU:0"):
                 # A ring leaves the worker once, so only one device's bytes count.
                 if not device:
@@ -167,15 +166,14 @@ def _shaped(gradient: Any, variable: tf.Variable) -> tf.Tensor:
     return tensor
 
 
-def _source(gradient: Any, variable: tf.Variable) -> tf.Tensor:
-    """Return a tensor that exists once `gradient` is known, without forcing a product that goes unused."""
-    if isinstance(gradient, tf.IndexedSlices):
-        source = gradient.values
-    else:
-        source = tf.convert_to_tensor(gradient)
-        product = factors.product_of(Gradient(variable, source))
-        source = product.dy if product and product.is_known else source
-    if not is_inlined(source.op):
-        return source
-    with tf.device(None), tf.device(source.device or None):
-        return tf.identity(source)
+def _sources(gradients: Sequence[Any], variables: Sequence[Any]) -> list[tf.Tensor]:
+    """Return tensors that exist once `gradients` are known, without forcing a product that goes unused."""
+    sources = []
+    for gradient, variable in zip(gradients, variables):
+        if isinstance(gradient, tf.IndexedSlices):
+            sources.append(gradient.values)
+            continue
+        value = tf.convert_to_tensor(gradient)
+        product = Gradient(variable, value).product()
+        sources += [product.x, product.dy] if product and product.row_shapes else [value]
+    return list(map(awaitable, sources))

@@ -5,11 +5,12 @@ The order depends only on the variables, so it is the same on every worker and i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from disttrain_trainer.exchange.products import Product, product_of
 from disttrain_trainer.runtime.channel import Rows
 
 # A tensor this large is worth a collective of its own, and not worth copying into a pack.
@@ -18,21 +19,15 @@ PACK_BYTES = 4 << 20
 
 
 class Factors(NamedTuple):
-    """A layer's inputs and output gradients, from which `multiply` makes its kernel's gradient."""
-
     are_chosen: tf.Tensor
-    """The same on all devices. Where it is false, scalars stand in for `x` and `dy`."""
-    x: tf.Tensor
-    dy: tf.Tensor
-    row_shapes: tuple[tf.TensorShape, tf.TensorShape]
+    """The same on all devices. Where it is false, scalars stand in for the product's `x` and `dy`."""
+    product: Product
     rows: Rows
-    multiply: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
     def shaped(self) -> list[tf.Tensor]:
         """Return `x` and `dy`, inside a branch in which they are chosen."""
-        return [
-            tf.ensure_shape(factor, [None, *row]) for factor, row in zip((self.x, self.dy), self.row_shapes)
-        ]
+        x, dy, row_shapes, *_ = self.product
+        return [tf.ensure_shape(factor, [None, *row]) for factor, row in zip((x, dy), row_shapes)]
 
 
 class Gradient(NamedTuple):
@@ -41,11 +36,17 @@ class Gradient(NamedTuple):
     """A scalar stands in for it in the steps in which `factors` are chosen."""
     factors: Factors | None = None
 
+    def product(self) -> Product | None:
+        """Return how a large gradient is computed, if that is as a product."""
+        return product_of(self.value, self.variable.shape) if size(self.variable) >= LARGE_BYTES else None
+
     def whole(self) -> tf.Tensor:
         factors = self.factors
         if factors is None:
             return self.value
-        value = tf.cond(factors.are_chosen, lambda: factors.multiply(*factors.shaped()), lambda: self.value)
+        value = tf.cond(
+            factors.are_chosen, lambda: factors.product.multiply(*factors.shaped()), lambda: self.value
+        )
         return tf.ensure_shape(value, self.variable.shape)
 
 

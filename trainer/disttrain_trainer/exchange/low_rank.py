@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from disttrain_trainer.exchange.exact import Exact
-from disttrain_trainer.exchange.factors import product_of
 from disttrain_trainer.exchange.fp16 import sum_in_half_precision
 from disttrain_trainer.exchange.gradients import Gradient
 from disttrain_trainer.runtime.channel import Channel
@@ -96,7 +95,7 @@ def _random_directions(count: int, length: int) -> tf.Tensor:
 
 def _add_and_project(gradient: Gradient, state: _State) -> tuple[tf.Tensor, tf.Tensor]:
     """Return the gradient plus the error, and that matrix's left factor."""
-    product = None if gradient.factors else product_of(gradient)
+    product = gradient.product()
     if product is None or gradient.variable.shape.rank != 2:
         whole = tf.reshape(gradient.whole(), state.owed.shape)
         # Made any earlier, this matrix would add to the backward pass's peak of memory.

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from disttrain_trainer.exchange.gradients import Gradient, buckets, size
 from disttrain_trainer.exchange.method import Method
-from disttrain_trainer.runtime.channel import Channel, pack, unpack
+from disttrain_trainer.runtime.channel import Channel, awaitable, pack, unpack
 
 # TensorFlow slices a tensor without copying it only at multiples of 64 bytes.
 _ALIGNMENT = 16
@@ -57,7 +57,7 @@ class Periodic(Method):
             average = functools.partial(_average_slice, weights, turn, turns, channel)
             with channel.side_lane():
                 arrived += channel.branch(is_due, [lambda: [tf.constant(False)], average])
-        return list(map(tf.identity, arrived))
+        return list(map(awaitable, arrived))
 
 
 def _average_slice(

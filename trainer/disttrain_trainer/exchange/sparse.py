@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from disttrain_trainer.runtime import graphs
-from disttrain_trainer.runtime.channel import Channel, Rows
+from disttrain_trainer.runtime.channel import Channel, Rows, count_rows, padded_rows
 from disttrain_trainer.runtime.internals import Internals
 
 # The operations that add up rows by id, and which of their inputs are the rows. The ids are always input 1.
@@ -23,7 +23,8 @@ _ADDS_ROWS = {"UnsortedSegmentSum": 0, "ResourceScatterAdd": 2, "ResourceScatter
 def gather(slices: tf.IndexedSlices, channel: Channel) -> tf.IndexedSlices:
     """Return all devices' rows, as TensorFlow does."""
     ids = tf.cast(slices.indices, tf.int64)
-    return _like(slices, *_gather(ids, slices.values, channel.rows_of(ids), channel))
+    rows, _ = _agree(ids, False, channel)
+    return _like(slices, *_gather(ids, slices.values, rows, channel))
 
 
 def add_up(
@@ -35,9 +36,9 @@ def add_up(
         may_add = tf.identity(False)
     all_ids = tf.cast(slices.indices, tf.int64)
     ids, values = tf.cond(may_add, lambda: _by_id(all_ids, slices.values), lambda: (all_ids, slices.values))
-    rows = channel.rows_of(ids)
+    rows, all_may_add = _agree(ids, may_add, channel)
     with tf.device("CPU:0"):
-        as_table = may_add & (
+        as_table = all_may_add & (
             tf.cast(rows.padded, tf.int64) * tf.cast(channel.size, tf.int64) >= 2 * table_rows
         )
     ways = [lambda: _gather(ids, values, rows, channel), lambda: _sum_table(ids, values, table_rows, channel)]
@@ -50,6 +51,16 @@ def add_up(
 
     graphs.when_traced(graph, complete)
     return total
+
+
+def _agree(ids: tf.Tensor, may_add: tf.Tensor | bool, channel: Channel) -> tuple[Rows, tf.Tensor]:
+    """Graphs may differ between workers, as when only the first logs a norm."""
+    with tf.device("CPU:0"):
+        own_rows = count_rows([ids])[0]
+        own = tf.stack([own_rows, 1 - tf.cast(may_add, tf.float64)])
+    agreed = channel.max(own)
+    with tf.device("CPU:0"):
+        return padded_rows(own_rows, agreed[0]), tf.equal(agreed[1], 0)
 
 
 def _like(slices: tf.IndexedSlices, ids: tf.Tensor, values: tf.Tensor) -> tf.IndexedSlices:

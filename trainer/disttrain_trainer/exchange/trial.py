@@ -64,7 +64,8 @@ class Trial(Method):
             planned = tf.gather(SCHEDULE, tf.minimum(tf.cast(self._step, tf.int32), len(SCHEDULE) - 1))
             decided = tf.where(tf.equal(self._verdict, _PROVEN), _EXACT, _WHOLE)
             self._way = tf.where(tf.equal(self._verdict, _PROVING), planned, decided)
-        self._backward_end = self._internals.time_after(sources)
+            with tf.control_dependencies(sources):
+                self._backward_end = tf.identity(self._way)
 
     def sum(self, bucket: Sequence[Gradient], channel: Channel) -> list[tf.Tensor]:
         def whole() -> list[tf.Tensor]:

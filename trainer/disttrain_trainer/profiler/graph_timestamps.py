@@ -14,6 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from disttrain_trainer.runtime.channel import awaitable
 from disttrain_trainer.runtime.graphs import causes, is_inlined, live_operations
 from disttrain_trainer.runtime.internals import Internals
 
@@ -42,7 +43,7 @@ def add(internals: Internals, graph: Any, inputs: set[Any], exchanges: set[Any])
             # Scalars, such as metrics, that follow the gradients travel while the update is computed.
             ops = [op for op in ops if not _is_scalar(op)] or ops
             # Only what the exchange adds to the step counts: it begins when there is nothing else to do.
-            work = [_producer(tensor) for op in ops for tensor in op.inputs if tensor.op not in exchanges]
+            work = [awaitable(tensor).op for op in ops for tensor in op.inputs if tensor.op not in exchanges]
             work += [cause for op in ops for cause in op.control_inputs if cause not in exchanges]
             work += [op for op in side_effects if level[op] <= number]
             began = _after([*work, *earlier])
@@ -107,11 +108,6 @@ def _is_scalar(op: Any) -> bool:
     return all(tensor.shape.num_elements() == 1 for tensor in op.outputs)
 
 
-def _producer(tensor: Any) -> Any:
-    """An operation that ends once `tensor` exists. An inlined one does not wait for its values."""
-    return _alias(tensor).op if is_inlined(tensor.op) else tensor.op
-
-
 def _alias(tensor: Any) -> Any:
     with tf.device(None), tf.device(tensor.device or None):
         return tf.identity(tensor)
@@ -127,7 +123,7 @@ def _finish(internals: Internals, ops: list[Any]) -> Any:
     last = ops[-1]
     uses = [(tensor, tensor.consumers()) for tensor in last.outputs]
     results = [tensor for op in ops for tensor in op.outputs if tensor.consumers()]
-    ended = _after([*map(_producer, results), *(op for op in ops if not is_inlined(op))])
+    ended = _after([*(awaitable(tensor).op for tensor in results), *(op for op in ops if not is_inlined(op))])
     for tensor, consumers in uses:
         # Through an Identity, since a control edge on the consumer itself would keep it from being fused.
         with tf.control_dependencies([ended]):

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from disttrain_trainer.runtime.graphs import is_inlined
+
 NCCL_TYPES = (tf.float16, tf.float32, tf.float64, tf.int64)
 """NCCL takes int32 too, but TensorFlow refuses to all-reduce it on a GPU."""
-EXCHANGE_SCOPE = "disttrain_exchange"
-"""The name scope of branches that hold collectives."""
 # An instance key is bound to one shape, so a gather has a key for each number of rows that it pads to.
 _KEYS_A_GATHER = 256
 
@@ -44,9 +44,27 @@ class Rows(NamedTuple):
     key: tf.Tensor
 
 
+def awaitable(tensor: tf.Tensor) -> tf.Tensor:
+    """Return `tensor`, from an operation that does not end before it exists."""
+    if not is_inlined(tensor.op):
+        return tensor
+    with tf.device(None), tf.device(tensor.device or None):
+        return tf.identity(tensor)
+
+
+def count_rows(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Return the length of each tensor, as float64, but only once they exist.
+
+    A length may be a constant, and a step whose input has run out must not start a collective.
+    """
+    lengths = [tf.shape(tensor)[0] for tensor in tensors]
+    with tf.control_dependencies(list(map(awaitable, tensors))), tf.device(None), tf.device("CPU:0"):
+        return tf.cast(tf.stack(lengths), tf.float64)
+
+
 def padded_rows(own: tf.Tensor, most: tf.Tensor) -> Rows:
     """Round the most rows of any device up by less than an eighth. Works on each element of a vector too."""
-    most = tf.maximum(most, 1)
+    own, most = tf.cast(own, tf.int32), tf.maximum(tf.cast(most, tf.int32), 1)
     shift = tf.reduce_sum(tf.cast(most[..., None] >= [16 << power for power in range(27)], tf.int32), -1)
     granules = tf.bitwise.right_shift(most - 1, shift) + 1
     padded = tf.bitwise.left_shift(granules, shift)
@@ -131,13 +149,6 @@ class Channel:
             return [self._reduce(tensors[0], operation, ordered)]
         return unpack(self._reduce(pack(tensors), operation, ordered), tensors)
 
-    def rows_of(self, tensor: tf.Tensor) -> Rows:
-        """Agree on the rows with which tensors as long as `tensor` are gathered."""
-        own = tf.shape(tensor)[0]
-        most = self.max(tf.cast([own], tf.float64))[0]
-        with tf.device(None), tf.device("CPU:0"):
-            return padded_rows(own, tf.cast(most, tf.int32))
-
     def gather(self, tensor: tf.Tensor, rows: Rows, padding: int = 0) -> tf.Tensor:
         """Stack every device's rows, with their padding."""
         if tensor.dtype not in NCCL_TYPES:
@@ -159,7 +170,7 @@ class Channel:
     def _reduce(self, tensor: tf.Tensor, operation: str, ordered: bool) -> tf.Tensor:
         if tensor.dtype not in NCCL_TYPES:
             return tf.cast(self._reduce(_widened(tensor), operation, ordered), tensor.dtype)
-        self._sent.reduced += tensor.shape.num_elements() * tensor.dtype.size
+        self._sent.reduced += (tensor.shape.num_elements() or 0) * tensor.dtype.size
         return tf.raw_ops.CollectiveReduceV2(
             input=tensor,
             instance_key=self._key(operation, tensor.dtype, tensor.shape),

@@ -72,6 +72,7 @@ PIECES = {
     ),
     "wide_cnn-native": Piece("wide_cnn", ("default", "native", "no exchange"), {UNSHAPED: 0, FAST: 0}),
     "wide_cnn-slow": Piece("wide_cnn", ("default", PATIENT_HOROVOD), {SLOW: 0}),
+    "lstm": Piece("lstm", (*AGAINST_HOROVOD, "lone"), {UNSHAPED: 0, FAST: 0, DELAYED: 0}, 1, 8),
     "tiny": Piece("tiny", AGAINST_NATIVE, {UNSHAPED: 15, FAST: 10, DELAYED: 10}, 20),
     "many_tensors": Piece("many_tensors", AGAINST_NATIVE, {UNSHAPED: 15, FAST: 10, DELAYED: 10}, 3),
     "transformer-lossy": Piece("transformer", LOSSY, {FAST: 40, SLOW: 60}, 2),

@@ -51,6 +51,20 @@ def wide_cnn():
     return model, keras.optimizers.Adam(1e-4), 128, lambda count: images(count, 128, 5)
 
 
+def language_model():
+    """Chosen after the exchange had been tuned on the others."""
+    words, length = 10_000, 35
+    recurrent = [layers.LSTM(650, return_sequences=True) for _ in range(2)]
+    embedding = [keras.Input((length,), dtype="int32"), layers.Embedding(words, 650)]
+    model = keras.Sequential([*embedding, *recurrent, layers.Dense(words)])
+    return (
+        model,
+        keras.optimizers.SGD(1.0, global_clipnorm=5),
+        20,
+        lambda count: tuple(random.integers(words, size=(2, count, length))),
+    )
+
+
 def perceptron(depth):
     model = keras.Sequential([keras.Input((32,)), *(layers.Dense(32, "tanh") for _ in range(depth))])
     return (
@@ -65,6 +79,7 @@ MODELS = {
     "resnet50": resnet50,
     "transformer": transformer,
     "wide_cnn": wide_cnn,
+    "lstm": language_model,
     "tiny": lambda: perceptron(2),
     "many_tensors": lambda: perceptron(500),
 }

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 _CONVOLUTION = ("strides", "padding", "use_cudnn_on_gpu", "explicit_paddings", "data_format", "dilations")
+# Factors that would send less only at a smaller global batch are not worth their branches in the graph.
+_LEAST_BATCH = 32
 
 
 class Product(NamedTuple):
@@ -22,7 +24,7 @@ class Product(NamedTuple):
     x: tf.Tensor
     dy: tf.Tensor
     row_shapes: tuple[tf.TensorShape, ...]
-    """Those of one row of each. Empty where this trace does not know them, or they cannot be stacked."""
+    """Those of one row of each. Empty where this trace does not know them, or the factors never travel."""
     multiply: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
     """As the script does."""
     multiply_alike: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -45,10 +47,11 @@ def product_of(gradient: tf.Tensor, kernel: tf.TensorShape) -> Product | None:
     rows = x.shape[1:], dy.shape[1:]
     # A grouped convolution has more channels than its kernel.
     is_plain = all(row.is_fully_defined() for row in rows) and x.shape[-1] == kernel[-2]
+    may_pay = is_plain and _LEAST_BATCH * sum(row.num_elements() for row in rows) < 2 * kernel.num_elements()
     return Product(
         x,
         dy,
-        rows if is_plain else (),
+        rows if may_pay else (),
         lambda x, dy: tf.raw_ops.Conv2DBackpropFilter(
             input=x, filter_sizes=kernel, out_backprop=dy, **options
         ),

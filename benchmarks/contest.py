@@ -17,13 +17,13 @@ from typing import Any, TextIO
 
 from benchmarks.link import ADDRESSES, Link
 from disttrain_trainer.protocol.exchange_settings import Settings
-from tests.harness.checkout import EXAMPLES, ROOT
+from tests.harness.checkout import ROOT
 from tests.harness.stacks import stack_bin
 
 SCRIPTS = Path(__file__).parent / "scripts"
-WIDE_CNN = EXAMPLES / "wide-cnn" / "train.py"
-BATCH = 32
 PERIODS = 2
+# TensorFlow uses it by itself only on some CPUs. Without it convolutions are so slow that they hide any link.
+ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}
 _PATIENCE_SECONDS = 300
 _ports = itertools.count(20000)
 
@@ -31,13 +31,12 @@ _ports = itertools.count(20000)
 @dataclass(frozen=True)
 class Contender:
     name: str
-    script: Path = WIDE_CNN
+    script: Path
     method: str | None = "native"
     """None is the operator's default."""
     workers: int = 2
     # "tensorflow", "horovod", or "none" for workers that train side by side and exchange nothing.
     cluster: str = "tensorflow"
-    tuned: bool = True
     stack: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
 
@@ -68,7 +67,7 @@ def launched(
 
 def _environment(contender: Contender, host: int, port: int, folder: Path) -> dict[str, str]:
     plan: dict[str, Any] = {
-        "tuning": "auto" if contender.tuned else "none",
+        "tuning": "auto",
         "cpus": 1,
         "exchange": {"method": contender.method or "exact", "byDefault": contender.method is None},
         "finalFile": str(folder / f"{host}.json"),
@@ -81,7 +80,7 @@ def _environment(contender: Contender, host: int, port: int, folder: Path) -> di
     elif contender.cluster == "tensorflow" and contender.workers > 1:
         cluster = {"worker": [f"{address}:{port}" for address in ADDRESSES]}
         variables["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": host}})
-    return {**os.environ, **variables, **contender.env, "DISTTRAIN_PLAN": json.dumps(plan)}
+    return {**os.environ, **variables, **ONEDNN, **contender.env, "DISTTRAIN_PLAN": json.dumps(plan)}
 
 
 class Runner:
@@ -96,7 +95,7 @@ class Runner:
         self.sent_bytes = 0
 
     def take(self, steps: int) -> dict[str, Any]:
-        """Return the slowest worker's answer, with `steps` and `examples`."""
+        """Return the slowest worker's answer, with `steps`."""
         self._signal(signal.SIGCONT)
         for worker in self._workers:
             print(steps, file=worker, flush=True)
@@ -105,7 +104,7 @@ class Runner:
         self._signal(signal.SIGSTOP)
         self.sent_bytes = answers[0]["exchange"]["bytes"] or 0
         slowest = max(answers, key=lambda answer: answer["seconds"])
-        return {**slowest, "steps": steps, "examples": steps * BATCH * len(answers)}
+        return {**slowest, "steps": steps}
 
     def _signal(self, number: int) -> None:
         # An idle Horovod polls, which would slow whoever has the turn. TensorFlow needs its heartbeats.
@@ -152,11 +151,6 @@ def take_turns(runners: Sequence[Runner], rounds: int, seconds: float) -> dict[s
                 steps = max(1, round(seconds * taken[-1]["steps"] / taken[-1]["seconds"])) if taken else 1
             taken.append(runner.take(steps))
     return turns
-
-
-def rate(turns: Sequence[Mapping[str, Any]]) -> float:
-    """Examples over wall time."""
-    return float(sum(turn["examples"] for turn in turns) / sum(turn["seconds"] for turn in turns))
 
 
 def run_pieces(name: str, pieces: Mapping[str, Callable[[], Any]], chosen: Sequence[str]) -> dict[str, Any]:

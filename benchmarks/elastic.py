@@ -256,7 +256,7 @@ def _paced(name: str, batch: int, spec: Mapping[str, Any]) -> Iterator[Callable[
         connections = [stack.enter_context(server.accept()[0]) for _ in range(2)]
         for connection in connections:
             connection.settimeout(_PATIENCE_SECONDS)
-        runner = Runner(Contender(name), [connection.makefile("rw") for connection in connections])
+        runner = Runner(Contender(name, SCRIPT), [connection.makefile("rw") for connection in connections])
         runner.take(50)
         yield lambda: float(runner.take(10)["seconds"] / 10)
 

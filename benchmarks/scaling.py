@@ -14,8 +14,6 @@ from benchmarks.contest import SCRIPTS, Contender, Runner, run_pieces, started
 from benchmarks.link import SPEEDS, two_hosts
 
 WARM_UP_STEPS = 3
-# TensorFlow uses it by itself only on some CPUs. Without it ResNet-50 is so slow that it hides any link.
-ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}
 
 
 def horovod(fusion_mib: int, cycle_ms: int) -> dict[str, Any]:
@@ -82,7 +80,7 @@ PIECES = {
 
 
 def contender(name: str, model: str) -> Contender:
-    settings = SETTINGS[name] | {"env": SETTINGS[name].get("env", {}) | ONEDNN | {"MODEL": model}}
+    settings = SETTINGS[name] | {"env": SETTINGS[name].get("env", {}) | {"MODEL": model}}
     return Contender(name, SCRIPTS / "models.py", stack="tf215", **settings)
 
 

@@ -2,7 +2,7 @@
 
 Training runs on an unshaped link, which does not change its arithmetic. The time to 88% is computed: the
 steps that it took, times the step time measured at 100 Mbit/s. Needs root and Debian's dataset-fashion-mnist;
-takes about half an hour.
+each of its twelve trainings takes about 3 minutes.
 """
 
 import argparse
